@@ -1,6 +1,6 @@
 """An Image as one file, which `kernyard build` writes and `load` takes in place of the sources.
 
-It is a ZIP archive of the image's directory, whose comment says what it was built for.
+It is a ZIP archive of the image's directory, whose comment has its format and what it was built for.
 """
 
 from __future__ import annotations
@@ -17,22 +17,26 @@ from kernyard.build.interface import Interface
 from kernyard.build.request import Request
 from kernyard.errors import LoadError
 
+# Of the archive, the manifest, and what an image's code expects of its target (native/core/abi.h).
+# Every earlier format must go on loading.
+FORMAT = 1
 MAX_BYTES = 4 << 30  # unpacked
 _MAGIC = b"PK\3\4"
 _ALIKE = {"sandbox": "host"}  # specs that take another's images
 
 
-def _label(spec: str) -> dict[str, str]:
-    from kernyard import __version__
-
+def _built_for(spec: str) -> str:
     kind = _ALIKE.get(spec, spec)
-    return {"kernyard": __version__, "target": f"host ({os.uname().machine})" if kind == "host" else kind}
+    return f"host ({os.uname().machine})" if kind == "host" else kind
 
 
 def save_image(image: Image, spec: str) -> bytes:
     """The copies of the sources are left out."""
     import zipfile
 
+    from kernyard import __version__
+
+    label = {"format": FORMAT, "kernyard": __version__, "target": _built_for(spec)}
     with open(image.path(MANIFEST), "rb") as file:
         manifest = json.loads(file.read())
     seals = {
@@ -41,7 +45,7 @@ def save_image(image: Image, spec: str) -> bytes:
     with zipfile.ZipFile(
         packed := io.BytesIO(), "w", zipfile.ZIP_DEFLATED, strict_timestamps=False
     ) as archive:
-        archive.comment = json.dumps(_label(spec)).encode()
+        archive.comment = json.dumps(label).encode()
         archive.writestr(MANIFEST, json.dumps({**manifest, "seals": seals, "sources": {}}))
         for name in seals:
             archive.write(image.path(name), name)
@@ -79,7 +83,7 @@ def saved_image(request: Request, spec: str) -> Image | None:
     """None unless the request's file is a saved image."""
     if (data := only_file(request, _MAGIC)) is None:
         return None
-    directory = cache.entry("images", cache.key(cache.store(data), _label(spec)))
+    directory = cache.entry("images", cache.key(cache.store(data), _built_for(spec)))
     if not cache.use(directory) or (image := read_image(directory, request)) is None:
         cache.remove(directory)
         with cache.work_directory() as work:
@@ -100,10 +104,13 @@ def _unpack(data: bytes, name: str, spec: str, directory: str) -> None:
 
     try:
         with zipfile.ZipFile(io.BytesIO(data)) as archive:
-            built, needed = json.loads(archive.comment), _label(spec)
-            if built["kernyard"] != needed["kernyard"]:
-                raise LoadError(f"{name} was built by kernyard {built['kernyard']}; build it again")
-            if built["target"] != needed["target"]:
+            built = {"format": 1, **json.loads(archive.comment)}  # 0.1.0 wrote no number
+            if built["format"] > FORMAT:
+                raise LoadError(
+                    f"{name} is an image of format {built['format']}, from kernyard {built['kernyard']}, "
+                    f"and this one reads up to {FORMAT}; upgrade kernyard, or build it again"
+                )
+            if built["target"] != _built_for(spec):
                 raise LoadError(f"{name} was built for {built['target']}; build it again with --on {spec}")
             if sum(member.file_size for member in archive.infolist()) > MAX_BYTES:
                 raise LoadError(f"{name} is over the limit of {MAX_BYTES >> 30} GiB for an image")
