@@ -7,6 +7,7 @@ import pytest
 from support.command import kernyard  # noqa: F401
 from support.downloads import kept
 from support.releases import RELEASES, Release
+from support.sgx import own_folders  # noqa: F401
 
 
 @pytest.fixture(params=RELEASES)

@@ -49,6 +49,8 @@ def test_bad_options_are_named_and_a_key_is_never_shown():
         ({"memory": 100}, "memory is 100"),
         ({"stack": "1M"}, "stack is '1M'"),
         ({"debug": "no"}, "debug is 'no'"),
+        ({"product": 1 << 16}, "product is 65536"),
+        ({"version": True}, "version is True"),
         ({"seal_to": "anyone"}, "seal_to is 'anyone'"),
         ({"key": "the text of a key"}, "^key names no file; give the path of a private key in PEM format$"),
     ]:
@@ -67,5 +69,5 @@ def test_the_development_key_is_made_once_and_kept_private(monkeypatch, tmp_path
         [os.path.basename(path)],
     )
     os.chmod(path, 0o644)
-    with pytest.raises(ky.BuildError, match="others can read"):
+    with pytest.raises(ky.BuildError, match=r"others can read.*chmod 600"):
         development_key()

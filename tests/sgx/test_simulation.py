@@ -212,7 +212,7 @@ def test_a_built_enclave_loads_without_its_source_or_key(kernyard, vault, tmp_pa
             module.target.load(image)
         with pytest.raises(ky.LoadError, match="truncated or damaged"):
             module.target.load(image.read_bytes()[:-2000])
-    assert not (tmp_path / "data").exists()
+    assert os.listdir(tmp_path / "data/kernyard") == ["enclaves"]
     with pytest.raises(ky.LoadError, match="is a signed enclave"):
         ky.load(image, "sandbox")
     with pytest.raises(ky.LoadError, match="is a debug enclave"):
@@ -277,7 +277,7 @@ def development_key(tmp_path, monkeypatch):
 
 
 def test_the_manuals_examples_do_what_it_says(development_key, tmp_path, kernyard, monkeypatch):
-    run_examples("docs/sgx.md", tmp_path)
+    assert run_examples("docs/sgx.md", tmp_path)["earlier"].is_it(42)
     monkeypatch.chdir(tmp_path)
     shutil.copy(signing_key(), "key.pem")
     [command] = re.findall(r"^\$ kernyard (.*)", "".join(code_blocks("docs/sgx.md", "console")), re.MULTILINE)

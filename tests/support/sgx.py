@@ -1,6 +1,7 @@
 """Intel's SGX SDK is in no package registry, so tests that need it skip without it, even under .ci/run."""
 
 import os
+import shutil
 import subprocess
 
 import pytest
@@ -11,7 +12,7 @@ from kernyard.build.request import make_request
 from kernyard.build.shared import SharedLinker
 from kernyard.build.toolchain import native_toolchain
 from support.downloads import kept
-from support.system import require_program
+from support.system import ROOT, require_program
 
 
 def signing_key(name="first"):
@@ -44,3 +45,21 @@ def open_exporting_all(**options):
 
     target.load = load_all
     return target
+
+
+@pytest.fixture
+def own_folders(tmp_path, monkeypatch):
+    """A working directory with keeper.c, a cache, and a data folder that has only the development key."""
+    (data := tmp_path / "data/kernyard").mkdir(parents=True)
+    os.chmod(shutil.copy(signing_key(), data / "sgx-development-key.pem"), 0o600)
+    monkeypatch.setenv("XDG_DATA_HOME", str(data.parent))
+    monkeypatch.setenv("KERNYARD_CACHE", str(tmp_path / "cache"))
+    (tmp_path / "work").mkdir(exist_ok=True)
+    monkeypatch.chdir(tmp_path / "work")
+    for name in ("keeper.c", "keeper.h"):
+        shutil.copy(ROOT / "tests/sgx" / name, name)
+    return tmp_path
+
+
+def load_keeper(files="keeper.c", **options):
+    return ky.load(files, "sgx:sim", **{"exports": ["keep", "reveal", "work"], "memory": 4 << 20, **options})

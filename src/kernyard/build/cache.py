@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import json
 import os
 import time
 from collections.abc import Iterator
@@ -10,6 +11,7 @@ from contextlib import contextmanager, suppress
 from functools import cache
 
 from kernyard.errors import BuildError
+from kernyard.files import write_whole
 
 PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
 NATIVE = os.path.join(PACKAGE, "native")
@@ -90,15 +92,10 @@ def _unwritable(error: OSError) -> BuildError:
 
 def write(path: str, data: bytes) -> None:
     """Creates or replaces a file of the cache, atomically."""
-    temporary = f"{path}.{os.urandom(6).hex()}"
     try:
         _make_directories(os.path.dirname(path))
-        with open(temporary, "wb") as file:
-            file.write(data)
-        os.replace(temporary, path)
+        write_whole(path, data, is_durable=False)
     except OSError as error:
-        with suppress(OSError):
-            os.unlink(temporary)
         raise _unwritable(error) from error
 
 
@@ -157,6 +154,17 @@ def publish(source: str, destination: str) -> None:
             raise
 
 
+def first_release_enclaves() -> list[str]:
+    """The directories of the enclaves that 0.1.0 cached. Each may be all that opens what it sealed."""
+    found = []
+    with suppress(OSError), os.scandir(entry("images", "")) as items:
+        for item in items:
+            with suppress(OSError, ValueError, LookupError), open(f"{item.path}/image.json", "rb") as file:
+                if {"identity", "seals"} & set(json.load(file)["details"]) == {"identity"}:
+                    found.append(item.path)
+    return found
+
+
 def prune() -> None:
     """Removes what has long been unused. It looks at most once a day."""
     stamp = entry("pruned", "stamp")
@@ -164,10 +172,11 @@ def prune() -> None:
         if time.time() - os.stat(stamp).st_mtime < _DAY:
             return
     write(stamp, b"")
+    spared = first_release_enclaves()
     for kind in ("digests", "files", "images", "index", "objects", "work"):
         oldest = time.time() - _UNUSED_FOR.get(kind, _DEFAULT_UNUSED_FOR)
         with suppress(OSError), os.scandir(entry(kind, "")) as items:
             for item in items:
                 with suppress(OSError):
-                    if item.stat().st_mtime < oldest:
+                    if item.stat().st_mtime < oldest and item.path not in spared:
                         remove(item.path) if item.is_dir() else os.unlink(item)

@@ -121,6 +121,14 @@ class Elf:
     def contents(self, section: Section) -> bytes:
         return self.data[section.offset : section.offset + section.size]
 
+    def memory(self, address: int, size: int) -> bytes:
+        """What a linked file has at an address once it is loaded. Raises LookupError outside its sections."""
+        for section in sorted(self.sections, key=lambda each: each.type == _SHT_NOBITS):
+            if section.flags & _SHF_ALLOC and 0 <= (at := address - section.address) <= section.size - size:
+                start = section.offset + at
+                return bytes(size) if section.type == _SHT_NOBITS else self.data[start : start + size]
+        raise LookupError(address)
+
     def constants(self) -> bytes:
         """The contents of its read-only data sections, one after the other."""
         sections = (

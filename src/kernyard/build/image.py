@@ -27,6 +27,9 @@ class Image:
     details: Mapping[str, Any]  # what the linker reported
     # By original path: a copy of each source and user's header, as it was when built.
     sources: Mapping[str, str]
+    # By path: the SHA-256 of each file of the user's that the build read, and None for each that it
+    # looked for in vain. The system's and the compiler's are left out.
+    read: Mapping[str, str | None]
 
     @property
     def identity(self) -> str:
@@ -64,7 +67,8 @@ def read_image(directory: str, request: Request) -> Image | None:
             if _seal(os.path.join(directory, name)) != seal:
                 return None
         sources = {path: os.path.join(directory, name) for path, name in manifest["sources"].items()}
-        return Image(directory, request, Interface(manifest["interface"]), manifest["details"], sources)
+        interface = Interface(manifest["interface"])
+        return Image(directory, request, interface, manifest["details"], sources, manifest.get("read", {}))
     except (OSError, ValueError, LookupError, TypeError):
         return None
 
@@ -79,9 +83,19 @@ def _seal(path: str) -> list[int]:
 
 
 def write_manifest(
-    directory: str, interface: Interface, details: Mapping[str, Any], sources: Mapping[str, str]
+    directory: str,
+    interface: Interface,
+    details: Mapping[str, Any],
+    sources: Mapping[str, str],
+    read: Mapping[str, str | None],
 ) -> None:
     seals = {item.name: _seal(item.path) for item in os.scandir(directory) if item.is_file()}
-    manifest = {"interface": interface.data, "details": details, "sources": sources, "seals": seals}
+    manifest = {
+        "interface": interface.data,
+        "details": details,
+        "sources": sources,
+        "read": read,
+        "seals": seals,
+    }
     with open(os.path.join(directory, MANIFEST), "w", encoding="ascii") as file:
         file.write(json.dumps(manifest))

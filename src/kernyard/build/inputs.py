@@ -32,6 +32,11 @@ class Watched:
     digests: dict[str, str] = field(default_factory=dict)
     fingerprints: dict[str, list[int] | None] = field(default_factory=dict)  # None: must not exist
 
+    @property
+    def own(self) -> dict[str, str | None]:
+        """As Image.read."""
+        return {path: None for path, found in self.fingerprints.items() if found is None} | self.digests
+
     def add(self, path: str, is_system: bool = False) -> None:
         """System files, which are many and never edited in passing, are not hashed."""
         if is_system or not os.path.isfile(path):

@@ -123,7 +123,7 @@ def _build(request: Request, toolchain: Toolchain, linker: Linker, work: str) ->
         for number, path in enumerate(parts.sources):
             sources[path] = f"source-{number}"
             shutil.copyfile(path, os.path.join(directory, sources[path]))
-        write_manifest(directory, parts.interface, details, sources)
+        write_manifest(directory, parts.interface, details, sources, parts.watched.own)
     except OSError as error:
         raise BuildError(f"cannot build {request.label}: {error}") from error
     except RecursionError:

@@ -35,6 +35,7 @@ class Request:
     imports: tuple[str, ...] = ()
     # Signatures that need no reading, as a capture has them: the result of encoding.dump_signatures.
     declared: str | None = None
+    is_disposable: bool = False  # nobody will load it again, as with a check's candidate
 
     @property
     def label(self) -> str:

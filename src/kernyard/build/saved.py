@@ -46,7 +46,7 @@ def save_image(image: Image, spec: str) -> bytes:
         packed := io.BytesIO(), "w", zipfile.ZIP_DEFLATED, strict_timestamps=False
     ) as archive:
         archive.comment = json.dumps(label).encode()
-        archive.writestr(MANIFEST, json.dumps({**manifest, "seals": seals, "sources": {}}))
+        archive.writestr(MANIFEST, json.dumps({**manifest, "seals": seals, "sources": {}, "read": {}}))
         for name in seals:
             archive.write(image.path(name), name)
     return packed.getvalue()
@@ -67,7 +67,7 @@ def only_file(request: Request, magic: bytes) -> bytes | None:
 
 def check_built(request: Request, interface: Interface) -> None:
     """Refuses what a request asks for that an image which is built already cannot give."""
-    if replace(request, exports=None, imports=()) != Request(request.files):
+    if replace(request, exports=None, imports=(), is_disposable=False) != Request(request.files):
         raise LoadError(
             f"{request.label} is built already; give the options for building to `kernyard build`"
         )

@@ -92,6 +92,7 @@ def owning_machine() -> Iterator[None]:
 def confined(setup: Setup, parcel: Parcel) -> Iterator[Request]:
     """Gives the parcel's request. Whatever is built meanwhile can read only what belongs to it."""
     request, paths = unpack(parcel)
+    request = replace(request, is_disposable=True)
     if parcel.is_trusted or setup.is_trusted:
         yield request
         return

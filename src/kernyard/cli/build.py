@@ -38,6 +38,12 @@ def command(
     seal_to: Annotated[
         str | None, Option(metavar="enclave|signer", help="Who can unseal.", rich_help_panel=_ENCLAVES)
     ] = None,
+    product: Annotated[
+        int | None, Option(metavar="N", help="Its ISVPRODID.", rich_help_panel=_ENCLAVES)
+    ] = None,
+    version_number: Annotated[
+        int | None, Option(metavar="N", help="Its ISVSVN.", rich_help_panel=_ENCLAVES)
+    ] = None,
     debug: Annotated[
         bool, Option("--debug", help="Let the host read its memory.", rich_help_panel=_ENCLAVES)
     ] = False,
@@ -65,10 +71,14 @@ def command(
         "stack": options.byte_count(stack, "--stack"),
         "key": key,
         "seal_to": seal_to,
+        "product": product,
+        "version": version_number,
         "debug": debug or None,
     }
     connect_options: dict[str, Any] = {name: value for name, value in chosen.items() if value is not None}
-    data, facts = build_file(make_request(files, imports=names, **load_options), spec, **connect_options)
+    data, facts = build_file(
+        make_request(files, imports=names, **load_options), spec, path, **connect_options
+    )
     with open(path, "wb") as file:
         file.write(data)
     if as_json:
@@ -79,6 +89,7 @@ def command(
         output.printable(f"wrote {path} for {spec} ({output.show_bytes(len(data))})"), soft_wrap=True
     )
     for name, value in facts.items():
-        shown = ", ".join(value) if isinstance(value, list) else {True: "yes", False: "no"}.get(value, value)
+        shown = ("yes" if value else "no") if isinstance(value, bool) else value
+        shown = ", ".join(value) if isinstance(value, list) else shown
         console.print(output.printable(f"  {name + ':':11}{shown}"), soft_wrap=True)
     return output.OK

@@ -49,7 +49,7 @@ class Offer(NamedTuple):
 class Provider(Protocol):
     """A module or object that provides a kind of target.
 
-    It may also have a `build_file(settings, request, **options)`, if it has a format of its own.
+    It may also have a `build_file(settings, request, output, **options)`, if it has a format of its own.
     """
 
     def open_backend(self, settings: Settings, **options: Any) -> Backend:
@@ -139,12 +139,21 @@ def _prepare(
 
 
 def build_file(
-    request: Request, spec: str, *, threads: int | None = None, memory: int | None = None, **options: Any
+    request: Request,
+    spec: str,
+    output: str,
+    *,
+    threads: int | None = None,
+    memory: int | None = None,
+    **options: Any,
 ) -> tuple[bytes, dict[str, Any]]:
-    """The contents of a file that `load` takes in place of the sources, and facts about it."""
+    """The contents of a file that `load` takes in place of the sources, and facts about it.
+
+    The caller will write it to `output`.
+    """
     provider, settings = _prepare(spec, None, threads, memory, options)
     if hasattr(provider, "build_file"):
-        return cast(tuple[bytes, dict[str, Any]], provider.build_file(settings, request, **options))
+        return cast(tuple[bytes, dict[str, Any]], provider.build_file(settings, request, output, **options))
     with Target(provider.open_backend(settings, **options), settings) as target:
         image = target._build(request)
     return save_image(image, spec), {"kernels": image.interface.names}

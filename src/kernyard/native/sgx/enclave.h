@@ -47,6 +47,7 @@ typedef struct ky_interface {
 enum { KY_FIRST_EXPORT = KY_EXPORT_FINI + 1 };
 
 extern KY_HIDDEN const ky_interface ky_enclave_interface;
+extern KY_HIDDEN const uint64_t ky_enclave_heap_bytes;
 
 /* entry.c */
 

@@ -21,6 +21,22 @@ _Thread_local ky_enclave *ky_entered;
 
 static ky_enclave *enclaves;
 static _Thread_local void *borrowed;
+static _Thread_local const ky_enclave *works_for;
+static _Thread_local pid_t own_thread;
+
+/* Whether a slot is, or can be, this thread's. The SDK takes back those of threads that have ended.
+ * Requests are served one at a time, so this needs no lock. */
+static int admit_caller(ky_enclave *self) {
+    if (!self->most_callers || works_for == self) return 1;
+    if (!own_thread) own_thread = (pid_t)syscall(SYS_gettid);
+    for (int i = 0; i < self->caller_count; i++)
+        if (self->callers[i] == own_thread) return 1;
+    for (int i = self->caller_count; i-- > 0;)
+        if (syscall(SYS_tgkill, getpid(), self->callers[i], 0)) self->callers[i] = self->callers[--self->caller_count];
+    if (self->caller_count == self->most_callers) return 0;
+    self->callers[self->caller_count++] = own_thread;
+    return 1;
+}
 
 /* Waits while the enclave has no thread slot, or is busy with another caller. */
 static uint64_t enter(ky_enclave *self, uint64_t entry, uint64_t number, const void *data, uint64_t count,
@@ -51,6 +67,7 @@ void ky_platform_yield(void) { sched_yield(); }
 
 static void *work(void *enclave) {
     ky_enclave_reply reply;
+    works_for = enclave;
     enter(enclave, KY_ENTER_WORK, 0, NULL, 0, NULL, &reply);
     return NULL;
 }
@@ -103,12 +120,16 @@ static void destroy(ky_enclave *self) {
     free(self);
 }
 
-/* `request` is the enclave's path, "debug" or "release", and then the names of its exports. */
+/* `request` is the enclave's path, "debug" or "release", its most_callers, and then the names of its exports. */
 void ky_modules_load(uint32_t number, const char *request, ky_answer *answer) {
     ky_enclave *self = calloc(1, sizeof *self);
     if (!self) return ky_answer_with(answer, KY_REFUSED, "out of memory");
     self->number = number;
-    const char *mode = strchr(request, '\0') + 1, *names = strchr(mode, '\0') + 1, *end = names;
+    const char *mode = strchr(request, '\0') + 1, *callers = strchr(mode, '\0') + 1;
+    const char *names = strchr(callers, '\0') + 1, *end = names;
+    self->most_callers = atoi(callers);
+    if (self->most_callers < 0 || self->most_callers > KY_MAX_THREADS) self->most_callers = KY_MAX_THREADS + 1;
+    admit_caller(self);
     while (*end) end = strchr(end, '\0') + 1;
     sgx_status_t status = ky_enclave_create(request, !strcmp(mode, "debug"), &self->id);
     if (status != SGX_SUCCESS) {
@@ -168,6 +189,10 @@ void ky_modules_run(uint32_t number, uint32_t export, const ky_place *places, si
     ky_enclave **at = find(number, answer);
     if (!at) return;
     ky_enclave *self = *at;
+    if (!admit_caller(self))
+        return ky_answer_with(answer, KY_REFUSED,
+                              "its enclave has thread-local variables, so each thread that calls it keeps a slot, and "
+                              "none is left; build it with more threads=");
     const ky_slot *frame = (const ky_slot *)(ky_worker.arena + places->offset);
     size_t slot_count = places->size / sizeof *frame;
     uint64_t lengths[slot_count + 1];

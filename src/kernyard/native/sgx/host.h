@@ -17,6 +17,9 @@ typedef struct ky_enclave {
     uint32_t wakes; /* a futex */
     int worker_count;
     pthread_t workers[KY_MAX_THREADS];
+    /* An enclave with thread-local variables lets each thread keep its slot, so only so many can call it. */
+    int most_callers, caller_count;
+    pid_t callers[KY_MAX_THREADS + 1];
     struct ky_enclave *next;
 } ky_enclave;
 

@@ -177,4 +177,4 @@ def _write_image(
     sources = {path: f"source-{number}" for number, path in enumerate(dict.fromkeys(paths))}
     for path, name in sources.items():
         shutil.copyfile(path, os.path.join(directory, name))
-    write_manifest(directory, interface, details, sources)
+    write_manifest(directory, interface, details, sources, {})

@@ -11,7 +11,7 @@ from kernyard.runtime.backend import Backend, Settings
 from kernyard.targets.agent.backend import DEFAULT_OUTPUT_BYTES
 from kernyard.targets.registry import Offer
 from kernyard.targets.sgx.backend import EnclaveBackend
-from kernyard.targets.sgx.images import enclave_image
+from kernyard.targets.sgx.images import keep_if_it_seals, new_enclave
 from kernyard.targets.sgx.options import DEFAULT_STACK_BYTES, SIMULATION, make_options
 from kernyard.targets.sgx.sdk import find_sdk, require
 
@@ -22,17 +22,24 @@ def open_backend(
     key: PathLike | None = None,
     debug: bool | None = None,
     stack: int = DEFAULT_STACK_BYTES,
-    seal_to: str = "enclave",
+    seal_to: str | None = None,
+    product: int | None = None,
+    version: int | None = None,
     max_output: int = DEFAULT_OUTPUT_BYTES,
 ) -> Backend:
-    options = make_options(settings, key=key, debug=debug, stack=stack, seal_to=seal_to)
+    options = make_options(
+        settings, key=key, debug=debug, stack=stack, seal_to=seal_to, product=product, version=version
+    )
     return EnclaveBackend(settings, require(options.is_simulated), options, max_output)
 
 
-def build_file(settings: Settings, request: Request, **options: Any) -> tuple[bytes, dict[str, Any]]:
+def build_file(
+    settings: Settings, request: Request, output: str, **options: Any
+) -> tuple[bytes, dict[str, Any]]:
     """A signed enclave and its identity. Building needs the SDK, but no device."""
     checked = make_options(settings, **options)
-    image = enclave_image(request, find_sdk(), checked)
+    image = new_enclave(request, find_sdk(), checked)
+    keep_if_it_seals(output)
     with open(image.path(MAIN), "rb") as file:
         return file.read(), {"kernels": image.interface.names, **image.details["identity"]}
 

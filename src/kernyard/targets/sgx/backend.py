@@ -12,7 +12,7 @@ from kernyard._native import AgentPort, RawLaunch
 from kernyard.build.image import Image
 from kernyard.build.request import Request
 from kernyard.build.shared import MAIN
-from kernyard.errors import ArgumentError, KernelCrash, LoadError, TargetError
+from kernyard.errors import ArgumentError, KernelCrash, KernelError, LoadError, TargetError
 from kernyard.runtime.backend import Capabilities, Importer, Settings
 from kernyard.signature.model import SLOT_BYTES
 from kernyard.signature.rules import READS, WRITES
@@ -23,6 +23,7 @@ from kernyard.targets.agent.protocol import Report, Stopped
 from kernyard.targets.sandbox import SandboxBackend, default_memory
 from kernyard.targets.sgx.identity import MAKE_REPORT, REPORT_BYTES, Identity
 from kernyard.targets.sgx.images import enclave_image, signed_enclave
+from kernyard.targets.sgx.keeping import describe_openers
 from kernyard.targets.sgx.options import Options
 from kernyard.targets.sgx.sdk import Sdk
 
@@ -31,19 +32,51 @@ if TYPE_CHECKING:
 
 _LOADED_BYTES_PER_SECOND = 16 << 20  # at the least; every page of an enclave is added by itself
 
-# By the sgx_status_t of sgx_create_enclave.
+# By the sgx_status_t of sgx_create_enclave; see sgx_error.h, and where the SDK's psw/urts returns each.
 _TOO_LARGE = (
     LoadError,
     "there is no room for the enclave; connect with the memory= it was built with, or build a smaller one",
 )
-_DAMAGED = LoadError, "the enclave was changed after it was signed, or is damaged; build it again"
+_DAMAGED = (
+    LoadError,
+    "the enclave was changed after it was signed, or is damaged; restore it, or build it again",
+)
 _FAILURES = {
     0x0003: _TOO_LARGE,
-    0x2005: _TOO_LARGE,
-    **dict.fromkeys((0x2001, 0x2003, 0x2009), _DAMAGED),
+    0x0008: (TargetError, "this processor lacks a feature that the enclave was signed to need"),
+    0x000A: _TOO_LARGE,  # its addresses could not be reserved
+    **dict.fromkeys((0x2000, 0x2001, 0x2003), _DAMAGED),
+    0x2004: (LoadError, "the enclave was not signed for debugging"),
+    0x2005: (
+        LoadError,
+        "the processor's protected memory is full; close other enclaves, or build a smaller one",
+    ),
     0x2006: (TargetError, "the SGX device cannot be opened; `kernyard targets` says what is missing"),
-    0x200D: (TargetError, "the SGX runtime is older than the SDK that signed the enclave; update it"),
+    0x2009: (
+        LoadError,
+        "the SGX runtime finds no metadata in the enclave that it can read: either the runtime is older "
+        "than the SDK that signed it, and needs an update, or the file is damaged",
+    ),
+    0x200C: (TargetError, "the SGX device is busy; try again"),
+    0x200D: (
+        TargetError,
+        "the SGX runtime does not suit this processor, or the version of the SDK that signed the enclave",
+    ),
+    0x200E: (LoadError, "the enclave is for simulation and the SGX runtime for hardware, or the reverse"),
+    0x200F: (LoadError, "the SGX runtime cannot open the enclave's file"),
+    0x2010: (TargetError, "this processor lacks a feature that the enclave was signed to need"),
+    0x3002: (TargetError, "this machine does not allow an enclave with these attributes to start"),
 }
+_ENTRY_FAILURES = {
+    0x0004: "the enclave was lost, as happens when the machine sleeps",
+    0x1006: "the enclave crashed",
+}
+_NOT_OPENED = b"ky_unseal: the data was changed"  # as native/sgx/seal.c has it, in every release
+
+
+def _explain_if_not_opened(subject: str, message: bytes, image: Image) -> None:
+    if message.startswith(_NOT_OPENED):
+        raise KernelError(f"{subject}: {protocol.printable(message)}{describe_openers(image)}")
 
 
 class EnclaveInstance(AgentInstance):
@@ -96,7 +129,13 @@ class EnclaveBackend(SandboxBackend):
         instance.files = {MAIN: image.path(MAIN)}
         instance.directory = f"/modules/{instance.number}"  # as native/sgx/crashes.c names it
         mode = "debug" if image.details["identity"]["debug"] else "release"
-        words = (image.path(MAIN), mode, *image.interface.export_numbers, "")
+        words = (
+            image.path(MAIN),
+            mode,
+            str(image.details["bound_callers"]),
+            *image.interface.export_numbers,
+            "",
+        )
         request = b"".join(os.fsencode(word) + b"\0" for word in words)
         allowance = image.details["size"] / _LOADED_BYTES_PER_SECOND
         status, message = self.request(
@@ -105,6 +144,8 @@ class EnclaveBackend(SandboxBackend):
         if status == protocol.REFUSED and message.isdigit():
             kind, problem = _FAILURES.get(int(message), (TargetError, "the SDK cannot create the enclave"))
             raise kind(f"{label}: {problem} (SGX status {int(message):#06x})")
+        if status == protocol.FAILED:
+            _explain_if_not_opened("ky_init", message, image)
         return status, message
 
     def stop_worker(self) -> tuple[Stopped | None, Report | None]:
@@ -125,15 +166,18 @@ class EnclaveBackend(SandboxBackend):
         subject = launch.name if launch else self._subject
         if outcome == protocol.REFUSED:
             raise ArgumentError(f"{subject}: {protocol.printable(payload or b'')}")
+        if outcome == protocol.FAILED and raised is None and number in self._instances:
+            _explain_if_not_opened(subject, payload or b"", self._instances[number].image)
         self._hidden_fault = ""
         try:
             super().on_failure(outcome, value, payload, timeout, raised, number, launch)
         except KernelCrash:
             if not self._hidden_fault.isdigit():
                 raise
+        status = int(self._hidden_fault)
         raise KernelCrash(
-            f"{subject}: the enclave crashed or was lost (SGX status {int(self._hidden_fault):#06x}); "
-            "hardware hides how and where, so run it on sgx:sim to find out",
+            f"{subject}: {_ENTRY_FAILURES.get(status, 'the SDK could not enter the enclave')} "
+            f"(SGX status {status:#06x}); hardware hides how and where, so run it on sgx:sim to find out",
             cause="enclave",
         ) from raised
 

@@ -13,6 +13,7 @@ TARGET_INFO_BYTES, DATA_BYTES, REPORT_BYTES = 512, 64, 432
 # Fields of REPORT, from Intel's Software Developer's Manual.
 _MISC_SELECT, _ATTRIBUTES, _ENCLAVE, _SIGNER = slice(16, 20), slice(48, 64), slice(64, 96), slice(128, 160)
 _CONFIG_ID, _CONFIG_SVN, _DATA = slice(192, 256), slice(260, 262), slice(320, 384)
+_PRODUCT, _VERSION = slice(256, 258), slice(258, 260)
 _DEBUG_FLAG = 2
 
 
@@ -28,6 +29,14 @@ class Report(bytes):
         return self[_SIGNER].hex()
 
     @property
+    def product(self) -> int:
+        return int.from_bytes(self[_PRODUCT], "little")
+
+    @property
+    def version(self) -> int:
+        return int.from_bytes(self[_VERSION], "little")
+
+    @property
     def debug(self) -> bool:
         return bool(self[_ATTRIBUTES][0] & _DEBUG_FLAG)
 
@@ -41,6 +50,8 @@ class Report(bytes):
 class Identity:
     enclave: str  # MRENCLAVE: a hash of its code, its data and its sizes
     signer: str  # MRSIGNER: a hash of the public key
+    product: int  # ISVPRODID
+    version: int  # ISVSVN
     debug: bool  # whether the host can read its memory
     simulated: bool
     # Takes MAKE_REPORT or VERIFY_REPORT and a ky_attestation, and gives the report in that.

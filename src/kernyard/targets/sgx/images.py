@@ -1,12 +1,14 @@
-"""From a Request to the Image of an enclave: built from sources, or signed earlier."""
+"""From a Request to the Image of an enclave: built from sources, kept from before, or signed earlier."""
 
 from __future__ import annotations
 
 import os
+from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 
 from kernyard.build import cache
-from kernyard.build.elf import ELF_MAGIC, Elf
+from kernyard.build.elf import ELF_MAGIC, Elf, read_elf
 from kernyard.build.image import Image, read_image, write_manifest
 from kernyard.build.inputs import ENCLAVE_SECTION
 from kernyard.build.pipeline import build
@@ -14,9 +16,11 @@ from kernyard.build.request import Request
 from kernyard.build.saved import check_built, only_file
 from kernyard.build.shared import MAIN
 from kernyard.errors import BuildError, LoadError
-from kernyard.targets.sgx.linker import EnclaveLinker, describe
+from kernyard.targets.sgx.keeping import Loads, keep
+from kernyard.targets.sgx.linker import EnclaveLinker
 from kernyard.targets.sgx.options import Options
 from kernyard.targets.sgx.sdk import Sdk
+from kernyard.targets.sgx.signed import describe
 from kernyard.targets.sgx.signing import development_key
 
 
@@ -27,8 +31,47 @@ def signed_enclave(request: Request) -> Elf | None:
 
 
 def enclave_image(request: Request, sdk: Sdk, options: Options) -> Image:
+    """What `load` gets: for sources that seal, the same enclave every time."""
+    if request.is_disposable or request.exports is None or signed_enclave(request):
+        return new_enclave(request, sdk, options)
+    try:
+        loads = Loads(request, options, options.key or development_key())
+        if (found := loads.find()) is None:
+            built = _build(request, sdk, options)
+            if not built.details["seals"]:
+                return built
+            found = loads.choose(built, read_elf(built.path(MAIN)))
+        signed, choice = found
+        sources = {path: cache.store(Path(path).read_bytes()) for path in choice.sources}
+    except OSError as error:
+        raise LoadError(f"cannot read {error.filename}: {error.strerror}") from error
+    return replace(_in_cache(signed, request), sources=sources, read=choice.read)
+
+
+def new_enclave(request: Request, sdk: Sdk, options: Options) -> Image:
+    """Made by today's tools, unless the request's file is an enclave already."""
     if signed := signed_enclave(request):
-        return _adopt(signed, request, options)
+        image = _in_cache(signed, request)
+        _check_signed(image, options)
+        if image.details["seals"] and not request.is_disposable:
+            with suppress(BuildError):  # a server may have no home, and its owner has the file
+                keep(signed)
+        return image
+    image = _build(request, sdk, options)
+    if image.details["seals"] and not request.is_disposable:
+        keep(read_elf(image.path(MAIN)))
+    return image
+
+
+def keep_if_it_seals(path: str) -> None:
+    """For a file that is about to be replaced."""
+    with suppress(LoadError):
+        signed = signed_enclave(Request((path,))) if os.path.isfile(path) else None
+        if signed and describe(signed)[1]["seals"]:
+            keep(signed)
+
+
+def _build(request: Request, sdk: Sdk, options: Options) -> Image:
     if request.exports is None:
         raise BuildError(
             f"{request.label}: an enclave needs exports=, the functions that may be called from outside, "
@@ -43,26 +86,37 @@ def enclave_image(request: Request, sdk: Sdk, options: Options) -> Image:
     return replace(image, request=request)
 
 
-def _adopt(signed: Elf, request: Request, options: Options) -> Image:
-    """It is copied to the cache, so a restart loads the same enclave whatever becomes of the file."""
-    interface, details = describe(signed)
-    identity = details["identity"]
+def _check_signed(image: Image, options: Options) -> None:
+    """Refuses what the options promise and the file does not keep."""
+    label, identity = image.request.label, image.details["identity"]
     if identity["simulated"] != options.is_simulated:
         built, asked = ("sgx:sim", "sgx") if identity["simulated"] else ("sgx", "sgx:sim")
-        raise LoadError(f"{request.label} was built for {built}; build it again with --on {asked}")
+        raise LoadError(f"{label} was built for {built}; build it again with --on {asked}")
     if identity["debug"] and not options.is_debug:
         raise LoadError(
-            f"{request.label} is a debug enclave, whose memory the host can read; "
+            f"{label} is a debug enclave, whose memory the host can read; "
             "build it again without --debug, or connect with debug=True"
         )
-    check_built(request, interface)
+    held = {**identity, **image.details["settings"]}
+    for name in ("seal_to", "product", "version"):
+        if (asked := getattr(options, name)) not in (None, held[name]):
+            has = f"was built with {name}={held[name]!r}" if held[name] is not None else "is stripped"
+            raise LoadError(
+                f"{label} {has}, so {name}={asked!r} cannot hold; leave that out, or build it anew with that"
+            )
+    check_built(image.request, image.interface)
+
+
+def _in_cache(signed: Elf, request: Request) -> Image:
+    """A copy, so that a restart loads the same enclave whatever becomes of the file."""
     directory = cache.entry("images", cache.key(cache.own_version(), cache.store(signed.data)))
     if cache.use(directory) and (image := read_image(directory, request)):
         return image
+    interface, details = describe(signed)
     cache.remove(directory)
     with cache.work_directory() as work:
         os.mkdir(made := os.path.join(work, "image"))
         cache.write(os.path.join(made, MAIN), signed.data)
-        write_manifest(made, interface, details, {})
+        write_manifest(made, interface, details, {}, {})
         cache.publish(made, directory)
-    return Image(directory, request, interface, details, {})
+    return Image(directory, request, interface, details, {}, {})

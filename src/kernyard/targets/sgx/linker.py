@@ -1,31 +1,28 @@
-"""Links an image as a signed enclave.
-
-The enclave describes itself in the section ENCLAVE_SECTION, which is measured with its code.
-"""
+"""Links an image as a signed enclave."""
 
 from __future__ import annotations
 
 import json
 import os
+import shutil
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from kernyard.build import cache
-from kernyard.build.elf import Elf, read_elf
+from kernyard.build.elf import read_elf
 from kernyard.build.inputs import ENCLAVE_SECTION
-from kernyard.build.interface import Interface
 from kernyard.build.shared import MAIN
 from kernyard.errors import LoadError
 from kernyard.targets.sgx import signing
 from kernyard.targets.sgx.options import Options
 from kernyard.targets.sgx.sdk import Sdk
+from kernyard.targets.sgx.signed import FORMAT, describe
 
 if TYPE_CHECKING:
     from kernyard.build.parts import Parts
 
-FORMAT = 1  # of the manifest and of native/sgx/boundary.h
 # Under native/. They need nothing of the SDK, so they can be tested without it.
 TRUSTED = (
     "sgx/entry.c",
@@ -36,6 +33,7 @@ TRUSTED = (
     "module/services.c",
 )
 _WITH_SDK = ("sgx/sdk.c", "sgx/seal.c", "sgx/stdio.c")
+_SHF_TLS = 0x400
 
 
 @dataclass(frozen=True)
@@ -58,14 +56,20 @@ class EnclaveLinker:
                 )
         unsigned, output = os.path.join(parts.work, "enclave.so"), os.path.join(directory, MAIN)
         libraries = [flag for flag in parts.library_flags if flag not in ("-lm", "-lc")]
+        own = [*parts.binaries, *parts.libraries]
+        is_bound = any(s.flags & _SHF_TLS for binary in own for elf in binary.members for s in elf.sections)
         parts.run_linker([
-            *parts.toolchain.c, "-o", unsigned, *self._own_objects(parts), *parts.static_inputs(),
+            *parts.toolchain.c, "-o", unsigned, *self._own_objects(parts, is_bound), *parts.static_inputs(),
             "-Wl,--undefined=ky_manifest", *self.sdk.enclave_flags(self.options.is_simulated, libraries),
         ])  # fmt: skip
-        signing.sign(self.sdk, self.options, self.key, unsigned, output)
-        return describe(read_elf(output))[1]
+        signing.sign(self.sdk, self.options, self.key, unsigned, output, is_bound)
+        details = describe(read_elf(output))[1]
+        objects = {f"object-{number}": each.path for number, each in enumerate(own) if details["seals"]}
+        for name, path in objects.items():  # for same_code.py
+            shutil.copyfile(path, os.path.join(directory, name))
+        return {**details, "objects": list(objects)}
 
-    def _own_objects(self, parts: Parts) -> list[str]:
+    def _own_objects(self, parts: Parts, is_bound: bool) -> list[str]:
         from kernyard.targets.sgx.crossings import c_string, generate_crossings
 
         options, bridges = self.options, self.sdk.bridges()
@@ -74,9 +78,12 @@ class EnclaveLinker:
             "debug": options.is_debug,
             "simulated": options.is_simulated,
             "size": options.size,
+            # How many threads besides its workers can have a slot for good; 0 if none keeps one.
+            "bound_callers": options.slots - (options.threads - 1) if is_bound else 0,
             "interface": parts.interface.data,
         }
-        tables = generate_crossings(parts.interface, options.threads, options.seals_to_signer)
+        tables = generate_crossings(parts.interface, options.threads, options.seal_to == "signer")
+        tables += f"const uint64_t ky_enclave_heap_bytes = {options.heap};\n"
         section = f'__attribute__((section("{ENCLAVE_SECTION}")))'
         tables += f"{section} const char ky_manifest[] = {c_string(json.dumps(manifest))};\n"
         sources = [os.path.join(cache.NATIVE, name) for name in (*TRUSTED, *_WITH_SDK)]
@@ -84,21 +91,3 @@ class EnclaveLinker:
         flags = ["-O2", "-g0", "-DKY_STATIC_CORE", "-I", bridges]
         with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
             return list(pool.map(lambda source: parts.toolchain.compile_support(source, flags), sources))
-
-
-def describe(signed: Elf) -> tuple[Interface, dict[str, Any]]:
-    """The interface of a signed enclave, and the details of its image."""
-    section = signed.section(ENCLAVE_SECTION)
-    try:
-        manifest = json.loads(signed.contents(section).rstrip(b"\0") if section else b"")
-        if manifest["format"] != FORMAT:
-            raise LoadError(f"{signed.name} was built by another version of kernyard; build it again")
-        modes = {"debug": bool(manifest["debug"]), "simulated": bool(manifest["simulated"])}
-        interface, size = Interface(manifest["interface"]), int(manifest["size"])
-        for name in (*interface.names, *interface.export_numbers):
-            interface.signature(name)
-        interface.imports  # noqa: B018  (decodes them)
-    except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
-        raise LoadError(f"{signed.name} is an enclave whose signatures are damaged; build it again") from None
-    identity = {**signing.read_measurements(signed), **modes}
-    return interface, {"identity": identity, "size": size, "libraries": [], "stays_mapped": False}

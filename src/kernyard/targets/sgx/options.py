@@ -24,7 +24,10 @@ class Options(NamedTuple):
     threads: int
     heap: int
     stack: int
-    seals_to_signer: bool
+    # None for these three is the default in a new enclave, and accepts any in one that is built already.
+    seal_to: str | None
+    product: int | None
+    version: int | None
     key: str | None  # None for the development key
 
     @property
@@ -44,13 +47,18 @@ def make_options(
     key: PathLike | None = None,
     debug: bool | None = None,
     stack: int = DEFAULT_STACK_BYTES,
-    seal_to: str = "enclave",
+    seal_to: str | None = None,
+    product: int | None = None,
+    version: int | None = None,
 ) -> Options:
     is_simulated = settings.spec == SIMULATION
     if debug is not None and not isinstance(debug, bool):
         raise ArgumentError(f"debug is {debug!r}, but must be True or False")
-    if seal_to not in ("enclave", "signer"):
+    if seal_to not in (None, "enclave", "signer"):
         raise ArgumentError(f"seal_to is {seal_to!r}, but must be 'enclave' or 'signer'")
+    for name, number in {"product": product, "version": version}.items():
+        if number is not None and not (type(number) is int and 0 <= number <= 0xFFFF):
+            raise ArgumentError(f"{name} is {number!r}, but must be an integer from 0 to 65535")
     if key is not None and not (isinstance(key, str | os.PathLike) and os.path.isfile(key)):
         # Never shown: it may be the key itself, in place of its path.
         raise ArgumentError("key names no file; give the path of a private key in PEM format")
@@ -60,7 +68,9 @@ def make_options(
         settings.threads or 1,
         _in_pages(settings.memory or DEFAULT_HEAP_BYTES, "memory", _MOST_HEAP_BYTES),
         _in_pages(stack, "stack", _MOST_STACK_BYTES),
-        seal_to == "signer",
+        seal_to,
+        product,
+        version,
         None if key is None else os.path.abspath(key),
     )
 

@@ -1,29 +1,29 @@
-"""Signs enclaves, and reads from a signed one what it was signed as."""
+"""Signs enclaves."""
 
 from __future__ import annotations
 
-import hashlib
 import os
+import shlex
 import shutil
 import tempfile
 from contextlib import suppress
 
-from kernyard.build.elf import Elf
-from kernyard.errors import BuildError, LoadError
+from kernyard.errors import BuildError
 from kernyard.targets.sgx.options import Options
 from kernyard.targets.sgx.sdk import Sdk, run_tool
 
 _HOW_TO_MAKE_KEY = "openssl genrsa -3 -out key.pem 3072"
-# SIGSTRUCT, from Intel's Software Developer's Manual: its first bytes, and two of its fields.
-_SIGSTRUCT = bytes.fromhex("06000000e100000000000100")
-_MODULUS, _ENCLAVE_HASH = slice(128, 512), slice(960, 992)
+
+
+def data_folder() -> str:
+    """For what must outlast the cache."""
+    data = os.environ.get("XDG_DATA_HOME") or os.path.expanduser("~/.local/share")
+    return os.path.join(os.path.abspath(data), "kernyard")
 
 
 def development_key() -> str:
-    """The path of this user's key, made on first use. It is not in the cache, which may be wiped."""
-    data = os.environ.get("XDG_DATA_HOME") or os.path.expanduser("~/.local/share")
-    directory = os.path.join(os.path.abspath(data), "kernyard")
-    path = os.path.join(directory, "sgx-development-key.pem")
+    """The path of this user's key, made on first use."""
+    path = os.path.join(directory := data_folder(), "sgx-development-key.pem")
     try:
         if not os.path.exists(path):
             _generate_key(directory, path)
@@ -34,7 +34,7 @@ def development_key() -> str:
         ) from error
     if not is_private:
         raise BuildError(
-            f"others can read the development key {path}; delete it to get a new one, or pass key="
+            f"others can read the development key; make it yours alone with `chmod 600 {shlex.quote(path)}`"
         )
     return path
 
@@ -52,12 +52,17 @@ def _generate_key(directory: str, path: str) -> None:
             os.link(file.name, path)
 
 
-def sign(sdk: Sdk, options: Options, key: str, unsigned: str, output: str) -> None:
+def sign(sdk: Sdk, options: Options, key: str, unsigned: str, output: str, is_bound: bool) -> None:
+    """If `is_bound`, a thread keeps its slot. Otherwise it has one only while it is inside, and the SDK
+    resets its thread-local variables at each entry.
+    """
     settings = {
+        "ProdID": options.product or 0,
+        "ISVSVN": options.version or 0,
         "HeapMaxSize": options.heap,
         "StackMaxSize": options.stack,
-        "TCSNum": options.slots,
-        "TCSPolicy": 1,  # a slot belongs to a thread only while it is inside
+        "TCSNum": options.slots + is_bound,  # one is for whichever thread closes it
+        "TCSPolicy": int(not is_bound),
         "DisableDebug": int(not options.is_debug),
         "MiscSelect": 0,
         "MiscMask": 0xFFFFFFFF,
@@ -75,14 +80,3 @@ def sign(sdk: Sdk, options: Options, key: str, unsigned: str, output: str) -> No
             f"cannot sign with {key}: it must be an unencrypted RSA key of 3072 bits with exponent 3, "
             f"as from `{_HOW_TO_MAKE_KEY}` ({' '.join(str(error).split())})"
         ) from None
-
-
-def read_measurements(signed: Elf) -> dict[str, str]:
-    """MRENCLAVE and MRSIGNER. The processor loads an enclave only if it has these."""
-    section = signed.section(".note.sgxmeta")
-    metadata = signed.contents(section) if section else b""
-    start = metadata.find(_SIGSTRUCT)
-    if start < 0 or len(metadata) < start + _ENCLAVE_HASH.stop:
-        raise LoadError(f"{signed.name} is an enclave without a signature; build it again")
-    fields = metadata[start:]
-    return {"enclave": fields[_ENCLAVE_HASH].hex(), "signer": hashlib.sha256(fields[_MODULUS]).hexdigest()}
