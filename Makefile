@@ -2,6 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 NATIVE := $(wildcard $(addprefix src/kernyard/native/,agent/* capture/* core/* hosted/* python/*))
+C_FILES = $(shell find src benchmarks examples tests -name "*.[ch]" -o -name "*.cpp")
 
 .PHONY: demo test lint bench clean
 
@@ -14,6 +15,7 @@ test: .venv/installed-dev
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	$(BIN)/clang-format --dry-run --Werror $(C_FILES)
 	$(BIN)/mypy
 
 bench: .venv/installed-bench

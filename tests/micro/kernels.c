@@ -10,15 +10,11 @@ int twice(int x) { return 2 * x; }
 int read_at(uintptr_t address) { return *(volatile int *)address; /* reads */ }
 void write_at(uintptr_t address) { *(volatile int *)address = 1; /* writes */ }
 
-int jump_to(uintptr_t address) {
-    return ((int (*)(void))address)() + 1; /* jumps */
-}
+int jump_to(uintptr_t address) { return ((int (*)(void))address)() + 1; /* jumps */ }
 
 void undefined(void) { __builtin_trap(); /* traps */ }
 
-int word_at(const uint8_t bytes[8], int offset) {
-    return *(const volatile int *)(bytes + offset); /* unaligned */
-}
+int word_at(const uint8_t bytes[8], int offset) { return *(const volatile int *)(bytes + offset); /* unaligned */ }
 
 void clear_at(uintptr_t address, int size) {
     memset((void *)address, 0, (size_t)size); /* clears */
@@ -33,7 +29,10 @@ void print_at(uintptr_t address) {
 static const int constant = 1;
 void write_constant(void) { *(volatile int *)&constant = 2; /* overwrites */ }
 
-int recurse(int depth) { volatile int frame[32] = {depth}; return depth < 0 ? 0 : recurse(depth + 1) + frame[0]; } /* recurses */
+int recurse(int depth) {
+    volatile int frame[32] = {depth};
+    return depth < 0 ? 0 : recurse(depth + 1) + frame[0];
+} /* recurses */
 
 void poke(int n, const int32_t first[n], int32_t second[n], int32_t third[n], int index) {
     ((volatile int32_t *)second)[index] = first[0] + third[0]; /* pokes */
@@ -43,9 +42,7 @@ void fill_on(int n, int32_t x[n]) {
     for (volatile int32_t *at = x;; at++) *at = 7; /* fills */
 }
 
-void insist(int x) {
-    assert(x > 0); /* asserts */
-}
+void insist(int x) { assert(x > 0); /* asserts */ }
 
 void free_twice(int size) {
     void *volatile block = malloc((size_t)size);
@@ -89,7 +86,10 @@ int collatz(int x) {
 
 /* A seeded mix of sizes. Returns how many blocks were misaligned or overwritten. */
 int churn(uint32_t seed, int rounds) {
-    struct { uint8_t *bytes; size_t size; } blocks[32] = {{0}};
+    struct {
+        uint8_t *bytes;
+        size_t size;
+    } blocks[32] = {{0}};
     int faults = 0;
     for (int round = 0; round < rounds + 32; round++) {
         seed = seed * 1664525 + 1013904223;

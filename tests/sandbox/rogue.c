@@ -17,15 +17,26 @@
 
 #include "agent/channel.h"
 
-#define FAULT(name, ...) void name(int n, volatile int32_t x[n]) { x[0] = 99; __VA_ARGS__; }
+#define FAULT(name, ...)                      \
+    void name(int n, volatile int32_t x[n]) { \
+        x[0] = 99;                            \
+        __VA_ARGS__;                          \
+    }
 
 static volatile int zero;
 static void *volatile sink;
 
-static int deeper(int depth) { volatile int frame[16] = {depth}; return zero ? 0 : deeper(depth + 1) + frame[0]; }
+static int deeper(int depth) {
+    volatile int frame[16] = {depth};
+    return zero ? 0 : deeper(depth + 1) + frame[0];
+}
 static void *overflow_stack(void *unused) { return (void *)(intptr_t)deeper(0); }
-static void *sleep_forever(void *unused) { for (;;) sleep(100); }
-static void crash_last(int id, int count, void *unused) { if (id == count - 1) *(volatile int *)sink = 1; }
+static void *sleep_forever(void *unused) {
+    for (;;) sleep(100);
+}
+static void crash_last(int id, int count, void *unused) {
+    if (id == count - 1) *(volatile int *)sink = 1;
+}
 
 FAULT(null_write, *(volatile int *)(intptr_t)zero = 1)
 FAULT(null_call, ((void (*)(void))(intptr_t)zero)(); x[1] = 1)
@@ -79,9 +90,13 @@ void forges(int n, volatile int32_t x[n], uint32_t kind, uint64_t a, uint64_t b,
 
 void lookup(int n, const float x[n]);
 void uses_import(void) { lookup(0, NULL); }
-void spins(void) { for (;;) sink = NULL; }
+void spins(void) {
+    for (;;) sink = NULL;
+}
 void announces_and_spins(void) { puts("spinning"), spins(); }
-void babbles(int lines) { while (lines--) puts("0123456789abcde"); }
+void babbles(int lines) {
+    while (lines--) puts("0123456789abcde");
+}
 void complains(void) { fprintf(stderr, "to %s\n", "stderr"); }
 int process(void) { return getpid(); }
 int signals(int other) { return kill(other, 0); }

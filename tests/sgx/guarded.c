@@ -5,9 +5,18 @@
 
 enum { SECRET = 0x5e };
 
-typedef struct { char tag; double value; bool flag; } padded;
-typedef struct { padded items[2]; long double wide; } nested;
-typedef struct { int32_t count; } header;
+typedef struct {
+    char tag;
+    double value;
+    bool flag;
+} padded;
+typedef struct {
+    padded items[2];
+    long double wide;
+} nested;
+typedef struct {
+    int32_t count;
+} header;
 
 int inits, finis, runs, tasks_running;
 void (*mid_call)(void);

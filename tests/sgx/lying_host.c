@@ -13,7 +13,8 @@
 #include "numbers.h" /* generated: EXPORT_name, and NAMES */
 #include "sgx/enclave.h"
 
-#define CHECK(condition) ((condition) ? (void)0 : (printf("line %d: %s\n", __LINE__, #condition), fflush(stdout), abort()))
+#define CHECK(condition) \
+    ((condition) ? (void)0 : (printf("line %d: %s\n", __LINE__, #condition), fflush(stdout), abort()))
 #define COUNT(array) (sizeof(array) / sizeof *(array))
 #define BASE 0x7100000000000000u
 #define AT(offset) (BASE + (offset))
@@ -111,11 +112,13 @@ static void wrong_order(void) {
 
 static void bad_numbers(void) {
     open_enclave();
-    const uint64_t numbers[] = {KY_EXPORT_INIT, KY_EXPORT_FINI, EXPORT_overrun + 1, (1ull << 32) + EXPORT_add, UINT64_MAX};
+    const uint64_t numbers[] = {KY_EXPORT_INIT, KY_EXPORT_FINI, EXPORT_overrun + 1, (1ull << 32) + EXPORT_add,
+                                UINT64_MAX};
     for (size_t i = 0; i < COUNT(numbers); i++) REFUSED(call(numbers[i], (uint64_t[4]){0}, 4), "no export number");
     REFUSED(enter(99), "no such entry");
     REFUSED(CALL(add, 0, 0, 0), "must have 4 slots");
-    REFUSED(ky_enclave_enter(KY_ENTER_CALL, EXPORT_add, AT(FRAME), (1ull << 61) + 4, AT(LENGTHS), AT(REPLY)), "4 slots");
+    REFUSED(ky_enclave_enter(KY_ENTER_CALL, EXPORT_add, AT(FRAME), (1ull << 61) + 4, AT(LENGTHS), AT(REPLY)),
+            "4 slots");
     CHECK(inits == 1 && finis == 0 && runs == 0);
 }
 
@@ -212,7 +215,7 @@ static uint64_t answer_with_garbage(void) {
     check_nothing_leaked();
     CHECK(parcel->block_count == 2 && memory[LENT + parcel->blocks[0].offset] == 1);
     CHECK(ky_parcel_frame(parcel)[4] == 0 && ky_parcel_frame(parcel)[6] == 0); /* the pointers */
-    CHECK(!memcmp(memory + LENT + parcel->blocks[1].offset, "\0\0\0", 3));   /* the KY_OUT array */
+    CHECK(!memcmp(memory + LENT + parcel->blocks[1].offset, "\0\0\0", 3));     /* the KY_OUT array */
     memset(parcel, 0xff, END - LENT);
     return 1;
 }
@@ -329,11 +332,14 @@ static void workers_denied(void) {
 }
 
 static uint64_t any_value(void) {
-    static const uint64_t edges[] = {0, 0, 1, 0x1000, INT32_MAX, UINT32_MAX, 1ull << 32, 1ull << 61, INT64_MAX, UINT64_MAX, AT(END)};
+    static const uint64_t edges[] = {0,          0,          1,         0x1000,     INT32_MAX, UINT32_MAX,
+                                     1ull << 32, 1ull << 61, INT64_MAX, UINT64_MAX, AT(END)};
     switch (random() % 8) {
     case 0: return edges[(size_t)random() % COUNT(edges)];
     case 1: return AT(A) + (uint64_t)random() % (END - A);
-    case 2: case 3: case 4: return (uint64_t)random() % 12;
+    case 2:
+    case 3:
+    case 4: return (uint64_t)random() % 12;
     default: return AT(A) + 16 * ((uint64_t)random() % 24);
     }
 }
@@ -349,14 +355,17 @@ static void random_calls(void) {
         length_of_each = random() % 4 ? 0x200 : any_value();
         scrambles = random() % 8 == 0;
         int is_export = number >= KY_FIRST_EXPORT && random() % 8;
-        size_t count = is_export ? ky_enclave_interface.exports[number - KY_FIRST_EXPORT].prototype->slot_count : number % 8;
+        size_t count =
+            is_export ? ky_enclave_interface.exports[number - KY_FIRST_EXPORT].prototype->slot_count : number % 8;
         outcomes[call(number, slots, count)]++;
     }
-    CHECK(outcomes[KY_ENTRY_DONE] > 2000 && runs > 1000 && outcomes[KY_ENTRY_REFUSED] > 2000 && !outcomes[KY_ENTRY_OVERRUN]);
+    CHECK(outcomes[KY_ENTRY_DONE] > 2000 && runs > 1000 && outcomes[KY_ENTRY_REFUSED] > 2000 &&
+          !outcomes[KY_ENTRY_OVERRUN]);
 }
 
 int main(int count, char **arguments) {
-#define LIE(name) if (count == 2 && !strcmp(arguments[1], #name)) return name(), puts("held"), 0
+#define LIE(name) \
+    if (count == 2 && !strcmp(arguments[1], #name)) return name(), puts("held"), 0
     LIE(wrong_order);
     LIE(bad_numbers);
     LIE(addresses_inside);

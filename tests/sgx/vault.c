@@ -11,7 +11,11 @@ static int threads_used;
 static_assert(KY_SEAL_BYTES == 560, "as the manual says");
 char secret[16];
 
-struct product { int n, k; const float *a, *b; float *c; };
+struct product {
+    int n, k;
+    const float *a, *b;
+    float *c;
+};
 
 static void multiply_rows(int id, int count, void *context) {
     const struct product *p = context;
@@ -58,7 +62,9 @@ int can_allocate(int64_t bytes) {
 int total(int64_t n, const uint8_t data[n]) { return _mm_cvtsi128_si32(_mm_set1_epi32(n ? data[n - 1] : 0)); }
 void shout(int width) { fprintf(stderr, "%*d\n", width, 1); }
 
-typedef struct { int x; } point;
+typedef struct {
+    int x;
+} point;
 int last_x(int n, const point *points) { return points[n - 1].x; }
 
 int visit(int id);

@@ -1,4 +1,4 @@
 #ifdef __cplusplus
 extern "C"
 #endif
-void add(const float *a, const float *b, float *out, int n);
+    void add(const float *a, const float *b, float *out, int n);

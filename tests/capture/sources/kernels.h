@@ -1,10 +1,25 @@
 #include <kernyard.h>
 
-typedef struct { float x, y; } point;
-typedef struct { double weight; int count; } mixed;
-typedef struct { long a, b, c; } large;
-struct __attribute__((packed)) packet { char kind; int length; };
-typedef struct { int rows, columns; KY_SIZE(rows, columns) float *data; const char *name; float total; } matrix;
+typedef struct {
+    float x, y;
+} point;
+typedef struct {
+    double weight;
+    int count;
+} mixed;
+typedef struct {
+    long a, b, c;
+} large;
+struct __attribute__((packed)) packet {
+    char kind;
+    int length;
+};
+typedef struct {
+    int rows, columns;
+    KY_SIZE(rows, columns) float *data;
+    const char *name;
+    float total;
+} matrix;
 
 void saxpy(int n, float a, const float x[n], float y[n]);
 void cascade(int n, const int from[n], int to[n]);

@@ -47,7 +47,8 @@ static void shapes(void) {
     mixed r = in_registers((point){1, 2}, (mixed){0.5, 7}, -3, __builtin_complex(1.0f, 4.0f), 1);
     large l = on_stack(1, 2, 3, 4, (mixed){1.5, 5}, (struct packet){'k', 60}, 2.5L, (large){7, 8, 9}, -2, 4.0);
     double sum = many(1, 2, 3, 4, 5, 6, 7, (point){8, 9}, 10, 11);
-    printf("%d %g %g %g %g %d %ld %ld %ld %g\n", line[5], data[5], points[1].y, mean, r.weight, r.count, l.a, l.b, l.c, sum);
+    printf("%d %g %g %g %g %d %ld %ld %ld %g\n", line[5], data[5], points[1].y, mean, r.weight, r.count, l.a, l.b, l.c,
+           sum);
 }
 
 /* Arrays that end just before a page that cannot be read. */

@@ -2,7 +2,9 @@
 #include <kernyard.h>
 
 #define MATMUL void matmul(int m, int n, int k, const float a[m][k], const float b[k][n], KY_OUT float c[m][n])
-#define EACH_ELEMENT for (int i = 0; i < m; i++) for (int j = 0; j < n; j++)
+#define EACH_ELEMENT            \
+    for (int i = 0; i < m; i++) \
+        for (int j = 0; j < n; j++)
 
 static inline float dot(int n, int k, const float *row, const float *column) {
     float sum = 0;

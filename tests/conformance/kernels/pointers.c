@@ -14,8 +14,15 @@ void add_rows(int m, int n, const float *const rows[m], float **sums) {
         for (int j = 0; j < n; j++) sums[i][0] += rows[i][j];
 }
 
-typedef struct { uint16_t rows, columns; KY_SIZE(rows * columns) float *data; } matrix;
-struct pair { matrix left; const matrix *right; const char *label; };
+typedef struct {
+    uint16_t rows, columns;
+    KY_SIZE(rows *columns) float *data;
+} matrix;
+struct pair {
+    matrix left;
+    const matrix *right;
+    const char *label;
+};
 
 void scale_matrix(const matrix *m, float by) {
     for (int i = 0; i < m->rows * m->columns; i++) m->data[i] *= by;
@@ -29,7 +36,10 @@ void row_sums(const matrix *m, KY_OUT float sums[m->rows]) {
     }
 }
 
-struct node { int value; struct node *next; };
+struct node {
+    int value;
+    struct node *next;
+};
 int sum_list(const struct node *node) { return node ? node->value + sum_list(node->next) : 0; }
 
 typedef struct account account;
@@ -59,7 +69,12 @@ static curve remembered;
 void remember(curve f) { remembered = f; }
 double recall(double x) { return remembered(x); }
 
-struct filter { int taps; float *history; curve shape; const char *name; };
+struct filter {
+    int taps;
+    float *history;
+    curve shape;
+    const char *name;
+};
 void filter_init(struct filter *f, int taps, float *history) { f->taps = taps, f->history = history; }
 float filter_step(struct filter *f, float x) {
     float sum = x;

@@ -42,14 +42,20 @@ static void add_one(int64_t begin, int64_t end, void *hits) {
 }
 void visit_all(int n, int32_t hits[n]) { ky_parallel_for(n, add_one, hits); }
 
-struct grid { int32_t *hits; int columns; };
+struct grid {
+    int32_t *hits;
+    int columns;
+};
 static void visit_rows(int64_t begin, int64_t end, void *context) {
     struct grid *grid = context;
     for (int64_t i = begin; i < end; i++) ky_parallel_for(grid->columns, add_one, grid->hits + i * grid->columns);
 }
 void visit_nested(int m, int n, int32_t hits[m][n]) { ky_parallel_for(m, visit_rows, &(struct grid){hits[0], n}); }
 
-struct team { int32_t *marks, *seen; int count; };
+struct team {
+    int32_t *marks, *seen;
+    int count;
+};
 static void mark_then_look(int id, int count, void *context) {
     struct team *team = context;
     if (id == 0) team->count = count;
@@ -88,7 +94,10 @@ uint64_t workspace_address(void) { return (uintptr_t)ky_workspace(256, 16); }
 /* A 32-bit Linux may well have the first. */
 int exhaust_workspace(void) { return !ky_workspace(SIZE_MAX / 8, 16) || !ky_workspace(SIZE_MAX / 2, 16); }
 
-typedef struct { int32_t level; float gain; } setting;
+typedef struct {
+    int32_t level;
+    float gain;
+} setting;
 double lookup(int64_t key, float scale);
 void fill(int n, const float from[n], KY_OUT float to[n]);
 void report(const char *text, int rows, const int16_t table[rows][2]);

@@ -3,17 +3,22 @@
 #include <stdbool.h>
 #include <string.h>
 
-#define ECHO(name, type)                                   \
-    type echo_##name(type value) { return value; }         \
+#define ECHO(name, type)                                            \
+    type echo_##name(type value) { return value; }                  \
     void reverse_##name(int n, const type x[n], KY_OUT type y[n]) { \
-        for (int i = 0; i < n; i++) y[i] = x[n - 1 - i];   \
+        for (int i = 0; i < n; i++) y[i] = x[n - 1 - i];            \
     }
-ECHO(int8, int8_t) ECHO(int16, int16_t) ECHO(int32, int32_t) ECHO(int64, int64_t)
-ECHO(uint8, uint8_t) ECHO(uint16, uint16_t) ECHO(uint32, uint32_t) ECHO(uint64, uint64_t)
-ECHO(float16, _Float16) ECHO(float32, float) ECHO(float64, double) ECHO(flag, bool)
-ECHO(complex64, float _Complex) ECHO(complex128, double _Complex)
+ECHO(int8, int8_t)
+ECHO(int16, int16_t)
+ECHO(int32, int32_t) ECHO(int64, int64_t) ECHO(uint8, uint8_t) ECHO(uint16, uint16_t) ECHO(uint32, uint32_t)
+    ECHO(uint64, uint64_t) ECHO(float16, _Float16) ECHO(float32, float) ECHO(float64, double) ECHO(flag, bool)
+        ECHO(complex64, float _Complex) ECHO(complex128, double _Complex)
 
-typedef enum { RED = -1, GREEN = 4, BLUE } colour;
+            typedef enum {
+                RED = -1,
+                GREEN = 4,
+                BLUE
+            } colour;
 typedef colour paint;
 enum { LANES = 4 };
 
@@ -22,7 +27,9 @@ double mixed(int8_t a, double b, uint64_t c, float d, bool e, int64_t f) { retur
 int subtract(int in, int from) { return from - in; }
 
 #define EIGHT(p) int p##0, float p##1, int64_t p##2, double p##3, short p##4, float p##5, int p##6, double p##7
-#define WEIGH(p, w) ((w) * p##0 + (w + 1) * p##1 + (w + 2) * p##2 + (w + 3) * p##3 + (w + 4) * p##4 + (w + 5) * p##5 + (w + 6) * p##6 + (w + 7) * p##7)
+#define WEIGH(p, w)                                                                                    \
+    ((w) * p##0 + (w + 1) * p##1 + (w + 2) * p##2 + (w + 3) * p##3 + (w + 4) * p##4 + (w + 5) * p##5 + \
+     (w + 6) * p##6 + (w + 7) * p##7)
 double forty(EIGHT(a), EIGHT(b), EIGHT(c), EIGHT(d), EIGHT(e)) {
     return WEIGH(a, 1) + WEIGH(b, 9) + WEIGH(c, 17) + WEIGH(d, 25) + WEIGH(e, 33);
 }
@@ -76,10 +83,25 @@ int misalignment(int n, double x[n]) {
 
 int text_length(const char *text) { return text ? (int)strlen(text) : -1; }
 
-typedef struct { float x, y; } point;
-struct body { char tag; point at; double mass; int16_t cells[2][3]; long id; colour shade; };
-struct __attribute__((packed)) packet { uint8_t kind; uint32_t length; };
-typedef union { uint32_t bits; float real; } word;
+typedef struct {
+    float x, y;
+} point;
+struct body {
+    char tag;
+    point at;
+    double mass;
+    int16_t cells[2][3];
+    long id;
+    colour shade;
+};
+struct __attribute__((packed)) packet {
+    uint8_t kind;
+    uint32_t length;
+};
+typedef union {
+    uint32_t bits;
+    float real;
+} word;
 
 point midpoint(point a, point b) { return (point){(a.x + b.x) / 2, (a.y + b.y) / 2}; }
 uint32_t packet_length(struct packet p) { return p.length + p.kind; }
@@ -104,5 +126,8 @@ void swap_axes(int n, point points[n]) {
     for (int i = 0; i < n; i++) points[i] = (point){points[i].y, points[i].x};
 }
 
-struct counter { int64_t total; point last; };
+struct counter {
+    int64_t total;
+    point last;
+};
 int64_t tally(struct counter *c, int amount) { return c->total += amount; }

@@ -30,8 +30,7 @@ static void bump(cl_program program, cl_long row, size_t width, cl_event after, 
     cl_kernel kernel = clCreateKernel(program, "bump", NULL);
     check(clSetKernelArg(kernel, 0, sizeof rows, &rows));
     check(clSetKernelArg(kernel, 1, sizeof row, &row));
-    check(
-        clEnqueueNDRangeKernel(queue, kernel, 1, NULL, &width, NULL, !!after, after ? &after : NULL, event));
+    check(clEnqueueNDRangeKernel(queue, kernel, 1, NULL, &width, NULL, !!after, after ? &after : NULL, event));
     clReleaseKernel(kernel);
 }
 
@@ -55,8 +54,7 @@ int main(int count, char **words) {
     check(clGetPlatformIDs(1, &platform, NULL));
     check(clGetDeviceIDs(platform, CL_DEVICE_TYPE_ALL, 1, &device, NULL));
     context = clCreateContext(NULL, 1, &device, NULL, NULL, NULL);
-    queue = clCreateCommandQueue(context, device, strcmp(scenario, "timed") ? 0 : CL_QUEUE_PROFILING_ENABLE,
-                                 NULL);
+    queue = clCreateCommandQueue(context, device, strcmp(scenario, "timed") ? 0 : CL_QUEUE_PROFILING_ENABLE, NULL);
     rows = clCreateBuffer(context, strcmp(scenario, "hidden") ? 0 : CL_MEM_HOST_NO_ACCESS, size, NULL, NULL);
     check(clEnqueueFillBuffer(queue, rows, &zero, sizeof zero, 0, size, 0, NULL, NULL));
     clFinish(queue);
@@ -82,13 +80,11 @@ int main(int count, char **words) {
         clReleaseProgram(program), clReleaseProgram(second);
         return printf("%u %u %u\n", with_one - before, with_both - before, references() - before) < 0;
     }
-    int is_burst = !strcmp(scenario, "burst") || !strcmp(scenario, "hidden"),
-        is_stuck = !strcmp(scenario, "stuck");
+    int is_burst = !strcmp(scenario, "burst") || !strcmp(scenario, "hidden"), is_stuck = !strcmp(scenario, "stuck");
     if (is_burst) bump(program, 3, 1, NULL, NULL), clFinish(queue);
     long peak = peak_megabytes();
     cl_event go = is_burst || is_stuck ? clCreateUserEvent(context, NULL) : NULL;
-    for (int i = 0; i < launches; i++)
-        bump(program, i % 4, 1, i == launches - 1 || is_burst ? go : NULL, NULL);
+    for (int i = 0; i < launches; i++) bump(program, i % 4, 1, i == launches - 1 || is_burst ? go : NULL, NULL);
     if (is_stuck || !strcmp(scenario, "leave")) return clFlush(queue);
     if (go) clSetUserEventStatus(go, CL_COMPLETE);
 

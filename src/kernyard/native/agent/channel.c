@@ -59,10 +59,12 @@ static int await(ky_channel *channel) {
         if (now - peer_awake >= YIELD_NANOSECONDS) break;
     }
     while (limit) {
-        struct { long seconds, nanoseconds; } pause = {(long)(limit / 1000000000), (long)(limit % 1000000000)};
+        struct {
+            long seconds, nanoseconds;
+        } pause = {(long)(limit / 1000000000), (long)(limit % 1000000000)};
         STORE(channel->in->is_asleep, 1);
-        syscall(SYS_futex, &channel->in->serial, FUTEX_WAIT_SHARED, channel->received,
-                channel->on_wait ? &pause : NULL, NULL, 0);
+        syscall(SYS_futex, &channel->in->serial, FUTEX_WAIT_SHARED, channel->received, channel->on_wait ? &pause : NULL,
+                NULL, 0);
         STORE(channel->in->is_asleep, 0);
         if (has_news(channel)) return 1;
         if (channel->on_wait) limit = channel->on_wait(channel, 1);

@@ -33,11 +33,41 @@ enum { ARCHITECTURE = AUDIT_ARCH_ARM, MAP_MEMORY = SYS_mmap2 };
 
 /* None of these names a path, another process or the network. */
 static const int allowed[] = {
-    SYS_sched_yield, SYS_futex, SYS_munmap, SYS_mprotect, SYS_mremap, SYS_brk, SYS_read, SYS_readv, SYS_pread64,
-    SYS_lseek, SYS_close, SYS_rt_sigaction, SYS_rt_sigprocmask, SYS_rt_sigreturn, SYS_rt_sigsuspend, SYS_sigaltstack,
-    SYS_restart_syscall, SYS_exit, SYS_set_robust_list, SYS_set_tid_address, SYS_getpid, SYS_gettid, SYS_getuid,
-    SYS_geteuid, SYS_getgid, SYS_getegid, SYS_getcpu, SYS_getrandom, SYS_getrusage, SYS_times, SYS_sysinfo,
-    SYS_uname, SYS_nanosleep, SYS_sched_get_priority_max, SYS_sched_get_priority_min,
+    SYS_sched_yield,
+    SYS_futex,
+    SYS_munmap,
+    SYS_mprotect,
+    SYS_mremap,
+    SYS_brk,
+    SYS_read,
+    SYS_readv,
+    SYS_pread64,
+    SYS_lseek,
+    SYS_close,
+    SYS_rt_sigaction,
+    SYS_rt_sigprocmask,
+    SYS_rt_sigreturn,
+    SYS_rt_sigsuspend,
+    SYS_sigaltstack,
+    SYS_restart_syscall,
+    SYS_exit,
+    SYS_set_robust_list,
+    SYS_set_tid_address,
+    SYS_getpid,
+    SYS_gettid,
+    SYS_getuid,
+    SYS_geteuid,
+    SYS_getgid,
+    SYS_getegid,
+    SYS_getcpu,
+    SYS_getrandom,
+    SYS_getrusage,
+    SYS_times,
+    SYS_sysinfo,
+    SYS_uname,
+    SYS_nanosleep,
+    SYS_sched_get_priority_max,
+    SYS_sched_get_priority_min,
 #ifdef SYS_rseq
     SYS_rseq,
 #endif
@@ -45,13 +75,28 @@ static const int allowed[] = {
     SYS_pause,
 #endif
 #ifdef __arm__
-    SYS_fstat64, SYS__llseek, SYS_sigreturn, SYS_ugetrlimit, SYS_getuid32, SYS_geteuid32, SYS_getgid32, SYS_getegid32,
-    SYS_futex_time64, SYS_clock_gettime64, SYS_clock_getres_time64, SYS_clock_nanosleep_time64, __ARM_NR_set_tls,
+    SYS_fstat64,
+    SYS__llseek,
+    SYS_sigreturn,
+    SYS_ugetrlimit,
+    SYS_getuid32,
+    SYS_geteuid32,
+    SYS_getgid32,
+    SYS_getegid32,
+    SYS_futex_time64,
+    SYS_clock_gettime64,
+    SYS_clock_getres_time64,
+    SYS_clock_nanosleep_time64,
+    __ARM_NR_set_tls,
     __ARM_NR_cacheflush,
 #else
-    SYS_fstat, SYS_getrlimit,
+    SYS_fstat,
+    SYS_getrlimit,
 #endif
-    SYS_clock_gettime, SYS_clock_getres, SYS_clock_nanosleep, SYS_gettimeofday,
+    SYS_clock_gettime,
+    SYS_clock_getres,
+    SYS_clock_nanosleep,
+    SYS_gettimeofday,
 };
 
 /* Libraries try these and carry on without them. */
@@ -59,10 +104,23 @@ static const struct {
     int number, error;
 } refused[] = {
     {CLONE3, ENOSYS}, /* its flags lie in memory, where a filter cannot look */
-    {FACCESSAT2, ENOSYS}, {SYS_statx, ENOSYS}, {SYS_ioctl, ENOTTY}, {SYS_fcntl, EINVAL}, {SYS_prctl, EINVAL},
-    {SYS_sched_setaffinity, EPERM}, {SYS_sched_setscheduler, EPERM}, {SYS_sched_getscheduler, EPERM},
-    {SYS_sched_getparam, EPERM}, {SYS_mbind, ENOSYS}, {SYS_get_mempolicy, ENOSYS}, {SYS_set_mempolicy, ENOSYS},
-    {SYS_membarrier, ENOSYS}, {SYS_mlock, EPERM}, {SYS_munlock, EPERM}, {SYS_getcwd, ENOENT}, {SYS_shmget, ENOSYS},
+    {FACCESSAT2, ENOSYS},
+    {SYS_statx, ENOSYS},
+    {SYS_ioctl, ENOTTY},
+    {SYS_fcntl, EINVAL},
+    {SYS_prctl, EINVAL},
+    {SYS_sched_setaffinity, EPERM},
+    {SYS_sched_setscheduler, EPERM},
+    {SYS_sched_getscheduler, EPERM},
+    {SYS_sched_getparam, EPERM},
+    {SYS_mbind, ENOSYS},
+    {SYS_get_mempolicy, ENOSYS},
+    {SYS_set_mempolicy, ENOSYS},
+    {SYS_membarrier, ENOSYS},
+    {SYS_mlock, EPERM},
+    {SYS_munlock, EPERM},
+    {SYS_getcwd, ENOENT},
+    {SYS_shmget, ENOSYS},
     {SYS_dup, EMFILE}, /* perror */
 #ifdef SYS_fcntl64
     {SYS_fcntl64, EINVAL},
@@ -124,9 +182,11 @@ static int install(filter *f, unsigned flags) {
 
 static int restrict_system_calls(void) {
     enum { THREAD = CLONE_VM | CLONE_SIGHAND | CLONE_THREAD | CLONE_FS | CLONE_FILES };
-    enum { THREAD_OPTIONS = CLONE_SYSVSEM | CLONE_SETTLS | CLONE_PARENT_SETTID | CLONE_CHILD_CLEARTID | CLONE_DETACHED };
-    static const int advice[] = {MADV_NORMAL, MADV_RANDOM, MADV_SEQUENTIAL, MADV_WILLNEED, MADV_DONTNEED,
-                                 MADV_FREE,   MADV_HUGEPAGE, MADV_NOHUGEPAGE};
+    enum {
+        THREAD_OPTIONS = CLONE_SYSVSEM | CLONE_SETTLS | CLONE_PARENT_SETTID | CLONE_CHILD_CLEARTID | CLONE_DETACHED
+    };
+    static const int advice[] = {MADV_NORMAL,   MADV_RANDOM, MADV_SEQUENTIAL, MADV_WILLNEED,
+                                 MADV_DONTNEED, MADV_FREE,   MADV_HUGEPAGE,   MADV_NOHUGEPAGE};
     unsigned self = (unsigned)getpid();
     filter f = {.length = 0};
     load(&f, offsetof(struct seccomp_data, arch));
@@ -136,7 +196,8 @@ static int restrict_system_calls(void) {
     for (size_t i = 0; i < sizeof allowed / sizeof *allowed; i++) on_call(&f, allowed[i], SECCOMP_RET_ALLOW);
 
     /* The limit on data counts only private mappings that are not stacks. */
-    on_argument(&f, MAP_MEMORY, ARGUMENT(3), MAP_SHARED | MAP_GROWSDOWN | MAP_HUGETLB | MAP_LOCKED, 0, SECCOMP_RET_ALLOW);
+    on_argument(&f, MAP_MEMORY, ARGUMENT(3), MAP_SHARED | MAP_GROWSDOWN | MAP_HUGETLB | MAP_LOCKED, 0,
+                SECCOMP_RET_ALLOW);
     on_call(&f, MAP_MEMORY, ERROR(ENOMEM));
     for (size_t i = 0; i < sizeof advice / sizeof *advice; i++) allow_if(&f, SYS_madvise, 2, (unsigned)advice[i]);
     on_call(&f, SYS_madvise, ERROR(EINVAL));
@@ -148,7 +209,8 @@ static int restrict_system_calls(void) {
     allow_if(&f, SYS_tgkill, 0, self);
     on_call(&f, SYS_sched_getaffinity, SECCOMP_RET_ALLOW);
     allow_reading_limits(&f);
-    for (size_t i = 0; i < sizeof refused / sizeof *refused; i++) on_call(&f, refused[i].number, ERROR(refused[i].error));
+    for (size_t i = 0; i < sizeof refused / sizeof *refused; i++)
+        on_call(&f, refused[i].number, ERROR(refused[i].error));
     finish(&f, SECCOMP_RET_TRAP);
     return install(&f, 0);
 }

@@ -17,7 +17,9 @@ static inline int ky_send_descriptors(int socket, const void *data, size_t size,
     struct msghdr packet = {.msg_iov = &(struct iovec){(void *)data, size}, .msg_iovlen = 1};
     if (count) {
         control.header = (struct cmsghdr){
-            .cmsg_len = CMSG_LEN(count * sizeof(int)), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS,
+            .cmsg_len = CMSG_LEN(count * sizeof(int)),
+            .cmsg_level = SOL_SOCKET,
+            .cmsg_type = SCM_RIGHTS,
         };
         memcpy(CMSG_DATA(&control.header), descriptors, count * sizeof(int));
         packet.msg_control = &control;
@@ -31,8 +33,10 @@ static inline int ky_send_descriptors(int socket, const void *data, size_t size,
 static inline ssize_t ky_receive_descriptor(int socket, void *data, size_t size, int *descriptor) {
     ky_ancillary control = {0};
     struct msghdr packet = {
-        .msg_iov = &(struct iovec){data, size}, .msg_iovlen = 1,
-        .msg_control = &control, .msg_controllen = sizeof control,
+        .msg_iov = &(struct iovec){data, size},
+        .msg_iovlen = 1,
+        .msg_control = &control,
+        .msg_controllen = sizeof control,
     };
     ssize_t received;
     do received = recvmsg(socket, &packet, 0);

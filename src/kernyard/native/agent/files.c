@@ -23,8 +23,8 @@ static const char *const topology[] = {
 
 /* They lie beside libc, and do not travel with a module. glibc opens libgcc_s by itself. */
 static const char *const parts_of_libc[] = {
-    "libm.so.6", "libmvec.so.1", "libpthread.so.0", "libdl.so.2", "librt.so.1",
-    "libutil.so.1", "libresolv.so.2", "libgcc_s.so.1", NULL,
+    "libm.so.6",    "libmvec.so.1",   "libpthread.so.0", "libdl.so.2", "librt.so.1",
+    "libutil.so.1", "libresolv.so.2", "libgcc_s.so.1",   NULL,
 };
 
 static char *offered;

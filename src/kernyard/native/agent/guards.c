@@ -61,7 +61,8 @@ static void set_guard(uint64_t offset) {
         return;
     }
     if (guards_in_use < guard_count)
-        protect(ky_worker.arena, guards[guards_in_use], guards[guard_count - 1] + KY_GUARD_BYTES, PROT_READ | PROT_WRITE);
+        protect(ky_worker.arena, guards[guards_in_use], guards[guard_count - 1] + KY_GUARD_BYTES,
+                PROT_READ | PROT_WRITE);
     protect(ky_worker.arena, offset, offset + KY_GUARD_BYTES, PROT_NONE);
     guards[guards_in_use] = offset;
     guard_count = ++guards_in_use;

@@ -29,9 +29,10 @@ void ky_platform_print(ky_module *module, const char *text, size_t size) {
     ky_worker_print(1, text, size);
 }
 
-void ky_platform_import(ky_call *call, ky_module *module, uint32_t id, const ky_prototype *prototype,
-                        ky_slot *frame, const ky_block *blocks) {
-    if (!ky_worker_import(((loaded *)module)->number, id, prototype->slot_count, frame, prototype->pointer_count, blocks))
+void ky_platform_import(ky_call *call, ky_module *module, uint32_t id, const ky_prototype *prototype, ky_slot *frame,
+                        const ky_block *blocks) {
+    if (!ky_worker_import(((loaded *)module)->number, id, prototype->slot_count, frame, prototype->pointer_count,
+                          blocks))
         ky_core_fail(call, "an import failed, or there was no memory for its arguments");
 }
 
@@ -134,7 +135,8 @@ void ky_modules_unload(uint32_t number, int stays_mapped, ky_answer *answer) {
 void ky_modules_run(uint32_t number, uint32_t export, const ky_place *places, size_t count, ky_answer *answer) {
     loaded *self = find(number, answer);
     if (!self) return;
-    if (!count || export >= self->module.table->export_count) return ky_answer_with(answer, KY_REFUSED, "no such export");
+    if (!count || export >= self->module.table->export_count)
+        return ky_answer_with(answer, KY_REFUSED, "no such export");
     __atomic_add_fetch(&self->running, 1, __ATOMIC_RELAXED);
     run(self, export, (ky_slot *)(ky_worker.arena + places->offset), answer);
     if (__atomic_sub_fetch(&self->running, 1, __ATOMIC_RELAXED)) return;

@@ -9,7 +9,7 @@
 #include <stdint.h>
 
 enum {
-    KY_REPLY,    /* a: status; b and payload: as below, or a message if it failed */
+    KY_REPLY, /* a: status; b and payload: as below, or a message if it failed */
     /* Requests */
     KY_LOAD,     /* a: module number; payload: path, own libraries (NUL after each); gives symbols */
     KY_UNLOAD,   /* a: module number; b: whether it must stay mapped */
@@ -20,10 +20,10 @@ enum {
     KY_ALLOCATE, /* a: offset in the buffer zone; b: size */
     KY_FREE,     /* the same */
     /* Events */
-    KY_PRINT,    /* a: 1 for stdout, 2 for stderr; payload: text */
-    KY_IMPORT,   /* a: module number << 32 | import; b: block count << 32 | slot count;
-                    payload: frame, each block's size (all ones for NULL), each block's bytes;
-                    answered with the frame and the bytes of the blocks that may be written */
+    KY_PRINT,  /* a: 1 for stdout, 2 for stderr; payload: text */
+    KY_IMPORT, /* a: module number << 32 | import; b: block count << 32 | slot count;
+                  payload: frame, each block's size (all ones for NULL), each block's bytes;
+                  answered with the frame and the bytes of the blocks that may be written */
     /* Asks for the next piece of a payload; only on the shared-memory channel */
     KY_MORE,
     /* A request to run `a` launches of ky_batch in turn. Its reply is that of the last one run */
@@ -32,10 +32,10 @@ enum {
 
 enum {
     KY_OK,
-    KY_FAILED,     /* ky_error or an import's exception; in answer to KY_PRINT: print no more */
-    KY_REFUSED,    /* the request could not be carried out */
-    KY_IS_LOADED,  /* that very file is loaded, so a copy is needed */
-    KY_OVERRUN,    /* b: the address of a canary that was overwritten */
+    KY_FAILED,    /* ky_error or an import's exception; in answer to KY_PRINT: print no more */
+    KY_REFUSED,   /* the request could not be carried out */
+    KY_IS_LOADED, /* that very file is loaded, so a copy is needed */
+    KY_OVERRUN,   /* b: the address of a canary that was overwritten */
 };
 
 typedef struct ky_message {
@@ -49,8 +49,8 @@ typedef struct ky_message {
 enum {
     KY_GUARD_BYTES = 64 << 10, /* a multiple of every page size */
     KY_CANARY_BYTES = 64,
-    KY_GUARDED_SPANS = 64,     /* further spans of a launch have canaries alone, but for the last */
-    KY_MAX_DEPTH = 64,         /* of requests within events */
+    KY_GUARDED_SPANS = 64, /* further spans of a launch have canaries alone, but for the last */
+    KY_MAX_DEPTH = 64,     /* of requests within events */
 };
 
 /* A span of a launch. The first is the frame; pointers in them hold the worker's addresses. */
@@ -68,8 +68,8 @@ static inline uint64_t ky_guard_of(const ky_place *place) {
 
 /* Gives a span its place at `*cursor`, and moves that on. The span ends as near to the guard as
  * it can while keeping `address` modulo 64, so aligned loads work just where they do in place. */
-static inline ky_place ky_place_span(uint64_t *cursor, uintptr_t address, uint64_t size,
-                                     uint32_t alignment, uint32_t flags, int is_guarded) {
+static inline ky_place ky_place_span(uint64_t *cursor, uintptr_t address, uint64_t size, uint32_t alignment,
+                                     uint32_t flags, int is_guarded) {
     uint64_t unit = alignment > 64 ? alignment : 64;
     uint64_t end = *cursor + KY_CANARY_BYTES + unit + size;
     if (is_guarded) end = ky_round_up(end, KY_GUARD_BYTES);

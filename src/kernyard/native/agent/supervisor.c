@@ -29,7 +29,10 @@ int ky_supervisor_prepare(ky_supervisor *supervisor) {
     signal(SIGCHLD, SIG_DFL); /* if it was ignored, there would be no status to wait for */
     sigprocmask(SIG_SETMASK, &children, NULL);
     *supervisor = (ky_supervisor){
-        .zone_files = {-1, -1}, .children = signalfd(-1, &children, SFD_NONBLOCK), .requests = -1, .notifications = -1,
+        .zone_files = {-1, -1},
+        .children = signalfd(-1, &children, SFD_NONBLOCK),
+        .requests = -1,
+        .notifications = -1,
     };
     return supervisor->children >= 0;
 }
@@ -67,8 +70,8 @@ static int make_zone(ky_supervisor *supervisor, int zone) {
         (int)syscall(SYS_memfd_create, is_arena ? "kernyard-arena" : "kernyard-buffers", MFD_ALLOW_SEALING);
     if (file < 0 || ftruncate(file, is_arena ? KY_ARENA_START : 0) < 0) return 0;
     fcntl(file, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_SEAL);
-    char *memory = mmap(NULL, (size_t)supervisor->started.zone_size, PROT_READ | PROT_WRITE,
-                        MAP_SHARED | MAP_NORESERVE, file, 0);
+    char *memory =
+        mmap(NULL, (size_t)supervisor->started.zone_size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_NORESERVE, file, 0);
     supervisor->zones[zone] = memory == MAP_FAILED ? NULL : memory;
     return memory != MAP_FAILED;
 }
@@ -80,8 +83,14 @@ static int spawn(ky_supervisor *supervisor, uint64_t memory, uint32_t flags) {
         return 0;
     ky_shared_prepare((ky_shared *)supervisor->zones[KY_ARENA_ZONE]);
     ky_worker_settings settings = {
-        supervisor->zones[KY_ARENA_ZONE], supervisor->zones[KY_BUFFER_ZONE], (size_t)supervisor->started.zone_size,
-        memory, supervisor->threads, flags, getpid(), ends[1],
+        supervisor->zones[KY_ARENA_ZONE],
+        supervisor->zones[KY_BUFFER_ZONE],
+        (size_t)supervisor->started.zone_size,
+        memory,
+        supervisor->threads,
+        flags,
+        getpid(),
+        ends[1],
     };
     pid_t process = fork();
     if (process == 0) ky_worker_main(&settings);
@@ -139,7 +148,8 @@ static unsigned count_threads(pid_t process) {
     unsigned count = 0;
     snprintf(path, sizeof path, "/proc/%d/status", (int)process);
     FILE *status = fopen(path, "r");
-    while (status && fgets(line, sizeof line, status) && sscanf(line, "Threads: %u", &count) != 1) {}
+    while (status && fgets(line, sizeof line, status) && sscanf(line, "Threads: %u", &count) != 1) {
+    }
     if (status) fclose(status);
     return count;
 }
@@ -167,7 +177,8 @@ void ky_supervisor_watch(const ky_supervisor *supervisor, struct pollfd *polls) 
 void ky_supervisor_attend(ky_supervisor *supervisor, const struct pollfd *polls) {
     if (polls[0].revents) {
         struct signalfd_siginfo signal;
-        while (read(supervisor->children, &signal, sizeof signal) > 0) {}
+        while (read(supervisor->children, &signal, sizeof signal) > 0) {
+        }
         reap(supervisor, WNOHANG, KY_HAD_ENDED);
     }
     if (polls[1].revents && supervisor->requests >= 0) open_for_worker(supervisor);

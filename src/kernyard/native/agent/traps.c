@@ -16,9 +16,10 @@
 
 /* libc and numerical libraries look for these, and do without them. */
 static const char *const optional_prefixes[] = {
-    "/etc/ld.so.", "/etc/ld-musl-", "/etc/localtime", "/proc/meminfo", "/proc/self/maps", "/proc/self/cgroup",
-    "/proc/self/auxv", "/proc/stat", "/proc/sys/vm/", "/sys/devices/system/", "/sys/fs/cgroup/", "/sys/kernel/mm/",
-    "/usr/lib/locale/", "/usr/share/locale/", "/usr/share/zoneinfo/", NULL,
+    "/etc/ld.so.",      "/etc/ld-musl-",        "/etc/localtime",       "/proc/meminfo",
+    "/proc/self/maps",  "/proc/self/cgroup",    "/proc/self/auxv",      "/proc/stat",
+    "/proc/sys/vm/",    "/sys/devices/system/", "/sys/fs/cgroup/",      "/sys/kernel/mm/",
+    "/usr/lib/locale/", "/usr/share/locale/",   "/usr/share/zoneinfo/", NULL,
 };
 
 static int is_optional(const char *path) {
@@ -39,7 +40,8 @@ static long open_file(const ucontext_t *context, int number, const char *path, l
     if ((flags & O_ACCMODE) == O_RDONLY && *path) {
         char answer;
         while (__atomic_exchange_n(&is_asking, 1, __ATOMIC_ACQUIRE)) ky_platform_yield();
-        if (write(KY_SUPERVISOR_SOCKET, path, strlen(path)) > 0) ky_receive_descriptor(KY_SUPERVISOR_SOCKET, &answer, 1, &file);
+        if (write(KY_SUPERVISOR_SOCKET, path, strlen(path)) > 0)
+            ky_receive_descriptor(KY_SUPERVISOR_SOCKET, &answer, 1, &file);
         __atomic_store_n(&is_asking, 0, __ATOMIC_RELEASE);
     }
     if (file < 0 && !is_optional(path)) violate(context, number, "open the file ", path);

@@ -22,9 +22,9 @@ ky_worker_settings ky_worker;
 static ky_channel channel;
 static pthread_mutex_t turn = PTHREAD_MUTEX_INITIALIZER;
 static pthread_cond_t answered = PTHREAD_COND_INITIALIZER;
-static int depth;    /* requests that are being carried out */
+static int depth;       /* requests that are being carried out */
 static unsigned events; /* that have been sent */
-static int is_muted; /* the caller wants no more output from this request */
+static int is_muted;    /* the caller wants no more output from this request */
 
 /* Only a kernel that wrote over the channel, or used up the memory, gets here. */
 static void require(int condition) {

@@ -37,8 +37,8 @@ typedef struct ky_answer {
 KY_HIDDEN void ky_answer_with(ky_answer *answer, uint64_t status, const char *message);
 KY_HIDDEN void ky_worker_print(int stream, const char *text, size_t size);
 /* Has the caller run an import, and returns whether it succeeded. */
-KY_HIDDEN int ky_worker_import(uint32_t module, uint32_t id, uint32_t slot_count, ky_slot *frame,
-                               uint32_t block_count, const ky_block *blocks);
+KY_HIDDEN int ky_worker_import(uint32_t module, uint32_t id, uint32_t slot_count, ky_slot *frame, uint32_t block_count,
+                               const ky_block *blocks);
 
 /* modules.c: what is loaded. `paths` ends with an empty string. */
 
@@ -87,8 +87,9 @@ KY_HIDDEN _Noreturn void ky_faults_end(ky_report report, const ucontext_t *conte
 #define KY_IS_WRITE(context) ((context)->uc_mcontext.gregs[REG_ERR] & 2)
 #define KY_RETURN_ADDRESS(context) (*(uintptr_t *)KY_SP(context))
 #define KY_SYSCALL_RESULT(context) ((context)->uc_mcontext.gregs[REG_RAX])
-#define KY_SYSCALL_ARGUMENTS(context) \
-    {(context)->uc_mcontext.gregs[REG_RDI], (context)->uc_mcontext.gregs[REG_RSI], (context)->uc_mcontext.gregs[REG_RDX]}
+#define KY_SYSCALL_ARGUMENTS(context)                                              \
+    {(context)->uc_mcontext.gregs[REG_RDI], (context)->uc_mcontext.gregs[REG_RSI], \
+     (context)->uc_mcontext.gregs[REG_RDX]}
 #elif defined(__aarch64__)
 #define KY_PC(context) ((context)->uc_mcontext.pc)
 #define KY_SP(context) ((context)->uc_mcontext.sp)

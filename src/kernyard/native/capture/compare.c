@@ -6,7 +6,12 @@
 
 enum { EXPONENTS = 2048 };
 
-#define LOAD(type, from) ({ type value_; memcpy(&value_, from, sizeof value_); value_; })
+#define LOAD(type, from)                      \
+    ({                                        \
+        type value_;                          \
+        memcpy(&value_, from, sizeof value_); \
+        value_;                               \
+    })
 
 static double half_value(uint16_t bits) {
     int exponent = bits >> 10 & 31, fraction = bits & 1023;

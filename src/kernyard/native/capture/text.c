@@ -24,8 +24,7 @@ static int keep_spare(const ky_text *text) {
     *spare = text->capacity;
     for (int i = 0; i < SPARES && text->capacity <= LARGEST_SPARE; i++) {
         size_t *none = NULL;
-        if (__atomic_compare_exchange_n(&shelf[i], &none, spare, 0, __ATOMIC_RELEASE, __ATOMIC_RELAXED))
-            return 1;
+        if (__atomic_compare_exchange_n(&shelf[i], &none, spare, 0, __ATOMIC_RELEASE, __ATOMIC_RELAXED)) return 1;
     }
     return 0;
 }
@@ -36,9 +35,8 @@ static int reserve(ky_text *text, size_t size) {
     if (size < text->capacity - text->size) return 1;
     size_t capacity = (2 * (text->size + size) / FIRST_CAPACITY + 1) * FIRST_CAPACITY;
     void *data = size > SIZE_MAX / 4 ? MAP_FAILED
-                 : text->data
-                     ? mremap(text->data, text->capacity, capacity, MREMAP_MAYMOVE)
-                     : mmap(NULL, capacity, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+                 : text->data        ? mremap(text->data, text->capacity, capacity, MREMAP_MAYMOVE)
+                                     : mmap(NULL, capacity, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (data == MAP_FAILED) {
         text->failed = 1;
         return 0;

@@ -35,8 +35,8 @@ int ky_write_at(int file, const void *data, size_t size, uint64_t offset) {
 }
 
 static void path_of(const ky_writer *writer, const char *suffix, char path[PATH_MAX]) {
-    snprintf(path, PATH_MAX, "%s/launches/%06" PRIu64 "-%d.%s", writer->capture, writer->number,
-             writer->process, suffix);
+    snprintf(path, PATH_MAX, "%s/launches/%06" PRIu64 "-%d.%s", writer->capture, writer->number, writer->process,
+             suffix);
 }
 
 static void add_entry(ky_text *entries, const ky_tensor *tensor, uint64_t offset) {
@@ -113,8 +113,8 @@ static void seal_header(const ky_writer *writer, ky_text *header, size_t checksu
 }
 
 /* The header goes last: until then an unfinished file only grows behind what it describes. */
-static int write_file(ky_writer *writer, ky_text *header, size_t checksums_at, char *piece,
-                      const ky_tensor *tensors, size_t count, int is_finished) {
+static int write_file(ky_writer *writer, ky_text *header, size_t checksums_at, char *piece, const ky_tensor *tensors,
+                      size_t count, int is_finished) {
     char unfinished[PATH_MAX], other[PATH_MAX];
     path_of(writer, "unfinished.safetensors", unfinished);
     path_of(writer, "partial", other);
@@ -138,8 +138,8 @@ static int write_file(ky_writer *writer, ky_text *header, size_t checksums_at, c
     return is_finished && rename(unfinished, other) ? errno : 0;
 }
 
-int ky_writer_write(ky_writer *writer, const char *record, size_t record_size, const ky_tensor *tensors,
-                    size_t count, int is_finished) {
+int ky_writer_write(ky_writer *writer, const char *record, size_t record_size, const ky_tensor *tensors, size_t count,
+                    int is_finished) {
     if (!writer->process) writer->process = getpid();
     ky_text header = {0}, piece = {0};
     size_t checksums_at = draft_header(writer, &header, record, record_size, tensors, count);

@@ -27,8 +27,8 @@ typedef struct ky_writer {
 
 /* Makes the file appear, or adds tensors and a new record to the unfinished one written before.
  * Returns 0, or an errno value; what was on disk then stays readable, and the writer is spent. */
-KY_HIDDEN int ky_writer_write(ky_writer *writer, const char *record, size_t record_size,
-                              const ky_tensor *tensors, size_t count, int is_finished);
+KY_HIDDEN int ky_writer_write(ky_writer *writer, const char *record, size_t record_size, const ky_tensor *tensors,
+                              size_t count, int is_finished);
 /* Removes the unfinished file, of a launch that cannot be finished for want of room. */
 KY_HIDDEN void ky_writer_discard(ky_writer *writer);
 KY_HIDDEN void ky_writer_free(ky_writer *writer);

@@ -60,7 +60,7 @@ typedef struct ky_table {
     uint32_t symbol_count;
     const ky_thunk *thunks;
     void **symbols;
-    const char *const *names; /* NULL, or per symbol: the name a loader must look it up by */
+    const char *const *names;    /* NULL, or per symbol: the name a loader must look it up by */
     const ky_services *services; /* these two are set by the loader */
     ky_module *module;
 } ky_table;

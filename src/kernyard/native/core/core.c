@@ -32,8 +32,7 @@ enum { SMALLEST_CHUNK = 0 };
 static void lock(void) {}
 static void unlock(void) {}
 
-void ky_core_parallel_for(ky_module *module, int64_t n, void (*body)(int64_t, int64_t, void *),
-                          void *context) {
+void ky_core_parallel_for(ky_module *module, int64_t n, void (*body)(int64_t, int64_t, void *), void *context) {
     (void)module;
     if (n > 0) body(0, n, context);
 }
@@ -75,9 +74,7 @@ void ky_core_error(ky_module *module, const char *format, va_list arguments) {
     fail(ky_core_current(module), format, arguments);
 }
 
-int ky_core_failed(ky_module *module) {
-    return __atomic_load_n(&ky_core_current(module)->failed, __ATOMIC_ACQUIRE);
-}
+int ky_core_failed(ky_module *module) { return __atomic_load_n(&ky_core_current(module)->failed, __ATOMIC_ACQUIRE); }
 
 /* Workspace: a call takes chunks from the spare list and returns them when it ends. */
 

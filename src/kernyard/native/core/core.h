@@ -69,8 +69,7 @@ static inline int ky_core_run(ky_module *module, uint32_t number, ky_slot *frame
     ky_function function = (ky_function)module->table->symbols[number];
     if (function) module->table->thunks[number](function, frame);
     *thread = outer;
-    if (call->workspace || __atomic_load_n(&module->stray.failed, __ATOMIC_ACQUIRE))
-        ky_core_finish(call);
+    if (call->workspace || __atomic_load_n(&module->stray.failed, __ATOMIC_ACQUIRE)) ky_core_finish(call);
     return call->failed;
 }
 
@@ -81,8 +80,7 @@ KY_HIDDEN void ky_core_trim(void);
 /* In the child of a fork, where the thread that held the core's lock may be gone. */
 KY_HIDDEN void ky_core_after_fork(void);
 /* Fails a call, unless it has failed already. Returns whether this was its first failure. */
-KY_HIDDEN int ky_core_fail(ky_call *call, const char *format, ...)
-    __attribute__((format(printf, 2, 3)));
+KY_HIDDEN int ky_core_fail(ky_call *call, const char *format, ...) __attribute__((format(printf, 2, 3)));
 
 /* The call that the current thread works for. */
 static inline ky_call *ky_core_current(ky_module *module) {
@@ -101,9 +99,8 @@ KY_HIDDEN void ky_core_import(ky_module *module, uint32_t id, const ky_prototype
 /* Runs an import of `module`, with one block per pointer rule (NULL data for a NULL pointer).
  * Stores the result in `frame`, fills the blocks marked KY_WRITES, and fails `call` if the
  * import raised. Any thread may call it. */
-KY_HIDDEN void ky_platform_import(ky_call *call, ky_module *module, uint32_t id,
-                                  const ky_prototype *prototype, ky_slot *frame,
-                                  const ky_block *blocks);
+KY_HIDDEN void ky_platform_import(ky_call *call, ky_module *module, uint32_t id, const ky_prototype *prototype,
+                                  ky_slot *frame, const ky_block *blocks);
 
 /* Sends text to the caller's sys.stdout. Any thread may call it. */
 KY_HIDDEN void ky_platform_print(ky_module *module, const char *text, size_t size);

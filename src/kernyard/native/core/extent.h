@@ -15,15 +15,34 @@ enum {
     KY_OP_LOAD,     /* byte offset, width: replace an address by the integer it points to */
     KY_OP_JUMP,     /* words to skip */
     KY_OP_JUMP_IF_ZERO,
-    KY_OP_ADD, KY_OP_SUBTRACT, KY_OP_MULTIPLY, KY_OP_DIVIDE, KY_OP_REMAINDER,
-    KY_OP_SHIFT_LEFT, KY_OP_SHIFT_RIGHT, KY_OP_AND, KY_OP_OR, KY_OP_XOR,
-    KY_OP_LESS, KY_OP_LESS_EQUAL, KY_OP_GREATER, KY_OP_GREATER_EQUAL,
-    KY_OP_EQUAL, KY_OP_NOT_EQUAL, KY_OP_MIN, KY_OP_MAX,
-    KY_OP_SCALE,    /* a multiplication that fails on a negative factor: sizes from extents */
+    KY_OP_ADD,
+    KY_OP_SUBTRACT,
+    KY_OP_MULTIPLY,
+    KY_OP_DIVIDE,
+    KY_OP_REMAINDER,
+    KY_OP_SHIFT_LEFT,
+    KY_OP_SHIFT_RIGHT,
+    KY_OP_AND,
+    KY_OP_OR,
+    KY_OP_XOR,
+    KY_OP_LESS,
+    KY_OP_LESS_EQUAL,
+    KY_OP_GREATER,
+    KY_OP_GREATER_EQUAL,
+    KY_OP_EQUAL,
+    KY_OP_NOT_EQUAL,
+    KY_OP_MIN,
+    KY_OP_MAX,
+    KY_OP_SCALE, /* a multiplication that fails on a negative factor: sizes from extents */
 };
 
 static inline int ky_extent_read(const void *from, int64_t width, int64_t *value) {
-#define KY_READ(type) { type v; __builtin_memcpy(&v, from, sizeof v); *value = (int64_t)v; }
+#define KY_READ(type)                         \
+    {                                         \
+        type v;                               \
+        __builtin_memcpy(&v, from, sizeof v); \
+        *value = (int64_t)v;                  \
+    }
     switch (width) {
     case -1: KY_READ(int8_t) return 1;
     case -2: KY_READ(int16_t) return 1;
@@ -49,8 +68,7 @@ static inline int ky_extent_apply(int64_t op, int64_t a, int64_t b, int64_t *val
         if (b == 0 || (a == INT64_MIN && b == -1)) return 0;
         *value = op == KY_OP_DIVIDE ? a / b : a % b;
         return 1;
-    case KY_OP_SHIFT_LEFT:
-        return b >= 0 && b < 63 && !__builtin_mul_overflow(a, (int64_t)1 << b, value);
+    case KY_OP_SHIFT_LEFT: return b >= 0 && b < 63 && !__builtin_mul_overflow(a, (int64_t)1 << b, value);
     case KY_OP_SHIFT_RIGHT:
         if (b < 0 || b >= 63) return 0;
         *value = a >> b;
@@ -81,8 +99,7 @@ static inline int64_t ky_extent_follow(const int64_t *program, const void *frame
     for (;;) {
         int64_t op = *program++;
         switch (op) {
-        case KY_OP_END:
-            return top < 0 ? -1 : top;
+        case KY_OP_END: return top < 0 ? -1 : top;
         case KY_OP_CONSTANT:
             stack[depth++] = top;
             top = *program++;
@@ -96,13 +113,10 @@ static inline int64_t ky_extent_follow(const int64_t *program, const void *frame
             if (is_readable && !is_readable((const char *)(uintptr_t)top + program[0],
                                             (size_t)(program[1] < 0 ? -program[1] : program[1])))
                 return -1;
-            if (!top || !ky_extent_read((const char *)(uintptr_t)top + program[0], program[1], &top))
-                return -1;
+            if (!top || !ky_extent_read((const char *)(uintptr_t)top + program[0], program[1], &top)) return -1;
             program += 2;
             break;
-        case KY_OP_JUMP:
-            program += 1 + *program;
-            break;
+        case KY_OP_JUMP: program += 1 + *program; break;
         case KY_OP_JUMP_IF_ZERO:
             if (!depth) return -1;
             program += 1 + (top ? 0 : *program);

@@ -7,14 +7,14 @@ enum { KY_TICKET_BITS = 16, KY_TICKET_MASK = (1 << KY_TICKET_BITS) - 1 };
 
 /* The sleeper announces itself and then tests; the signaller makes the condition true and
  * then looks for sleepers. Both are sequentially consistent, so one sees the other. */
-#define AWAIT(event, condition)                                      \
-    for (uint64_t state = 0; !(condition);) {                        \
-        if (ky_platform_linger(&state)) continue;                    \
-        uint32_t seen = LOAD((event).word);                          \
-        STORE((event).has_sleepers, 1);                              \
-        if (condition) break;                                        \
-        ky_platform_sleep(&(event).word, seen);                      \
-        state = 0;                                                   \
+#define AWAIT(event, condition)                   \
+    for (uint64_t state = 0; !(condition);) {     \
+        if (ky_platform_linger(&state)) continue; \
+        uint32_t seen = LOAD((event).word);       \
+        STORE((event).has_sleepers, 1);           \
+        if (condition) break;                     \
+        ky_platform_sleep(&(event).word, seen);   \
+        state = 0;                                \
     }
 
 static void announce(ky_event *event) {
@@ -33,8 +33,8 @@ static int is_open(uint64_t tickets, uint64_t served) {
 static int claim(ky_group *group, uint64_t *serial) {
     uint64_t tickets = LOAD(group->tickets);
     while (is_open(tickets, *serial)) {
-        if (__atomic_compare_exchange_n(&group->tickets, &tickets, tickets - 1, 1,
-                                        __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST)) {
+        if (__atomic_compare_exchange_n(&group->tickets, &tickets, tickets - 1, 1, __ATOMIC_SEQ_CST,
+                                        __ATOMIC_SEQ_CST)) {
             *serial = tickets >> KY_TICKET_BITS;
             return (int)(tickets & KY_TICKET_MASK);
         }
@@ -56,9 +56,7 @@ static void run_task(ky_group *group, int id) {
     *thread = outer;
 }
 
-static int finish_task(ky_group *group) {
-    return __atomic_sub_fetch(&group->unfinished, 1, __ATOMIC_SEQ_CST) == 0;
-}
+static int finish_task(ky_group *group) { return __atomic_sub_fetch(&group->unfinished, 1, __ATOMIC_SEQ_CST) == 0; }
 
 void ky_group_work(ky_group *group) {
     uint64_t served = 0; /* the last ky_parallel that this thread entered */
@@ -82,8 +80,7 @@ void ky_group_stop(ky_group *group) {
 static ky_group *acquire(ky_module *module) {
     if (!module) module = ky_this_thread.call->module;
     ky_group *group = module->group;
-    if (!group || group->threads < 2 || __atomic_exchange_n(&group->busy, 1, __ATOMIC_ACQUIRE))
-        return NULL;
+    if (!group || group->threads < 2 || __atomic_exchange_n(&group->busy, 1, __ATOMIC_ACQUIRE)) return NULL;
     while (group->workers < group->threads - 1 && ky_platform_start_worker(group)) group->workers++;
     group->call = ky_core_current(module);
     return group;
@@ -109,16 +106,15 @@ static void run_job(ky_group *group, int count, void *context) {
 }
 
 /* A job that runs alone must not take part in the barriers of the one around it. */
-#define ALONE(statement)                          \
-    do {                                          \
-        ky_group *team = ky_this_thread.team;     \
-        ky_this_thread.team = NULL;               \
-        statement;                                \
-        ky_this_thread.team = team;               \
+#define ALONE(statement)                      \
+    do {                                      \
+        ky_group *team = ky_this_thread.team; \
+        ky_this_thread.team = NULL;           \
+        statement;                            \
+        ky_this_thread.team = team;           \
     } while (0)
 
-void ky_core_parallel_for(ky_module *module, int64_t n, void (*body)(int64_t, int64_t, void *),
-                          void *context) {
+void ky_core_parallel_for(ky_module *module, int64_t n, void (*body)(int64_t, int64_t, void *), void *context) {
     ky_group *group = n > 1 ? acquire(module) : NULL;
     if (!group) {
         if (n > 0) ALONE(body(0, n, context));

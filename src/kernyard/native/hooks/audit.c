@@ -95,12 +95,12 @@ static int is_tvm_entry(const char *name) {
 
 static int is_tvm_main(const char *name) { return !strcmp(name, KY_TVM_PREFIX "main"); }
 
-static const ElfW(Sym) *meaning_of(const selection *wanted, const ElfW(Sym) *symbol) {
+static const ElfW(Sym) * meaning_of(const selection *wanted, const ElfW(Sym) * symbol) {
     return wanted->behind_main.st_name && is_tvm_main(wanted->strings + symbol->st_name) ? &wanted->behind_main
                                                                                          : symbol;
 }
 
-static int describe(const selection *wanted, const ElfW(Sym) *symbol, ky_site *site) {
+static int describe(const selection *wanted, const ElfW(Sym) * symbol, ky_site *site) {
     int type = ELF64_ST_TYPE(symbol->st_info);
     if (symbol->st_shndx == SHN_UNDEF || symbol->st_shndx >= SHN_LORESERVE) return 0;
     if ((type != STT_FUNC && type != STT_GNU_IFUNC) || ELF64_ST_BIND(symbol->st_info) == STB_LOCAL) return 0;
@@ -112,12 +112,10 @@ static int describe(const selection *wanted, const ElfW(Sym) *symbol, ky_site *s
     site->is_explained = 0;
     if (site->is_tvm) site->kernel.name += strlen(KY_TVM_PREFIX);
     else if (ky_tables.watched_count)
-        site->watched =
-            bsearch(name, ky_tables.watched, ky_tables.watched_count, sizeof(ky_watched), compare_watched);
+        site->watched = bsearch(name, ky_tables.watched, ky_tables.watched_count, sizeof(ky_watched), compare_watched);
     if (site->watched) return 1;
     if (!wanted->pattern) return site->is_tvm || (wanted->watches_all && name[0] != '_');
-    return ky_match_name(wanted->pattern, name) ||
-           (site->is_tvm && ky_match_name(wanted->pattern, site->kernel.name));
+    return ky_match_name(wanted->pattern, name) || (site->is_tvm && ky_match_name(wanted->pattern, site->kernel.name));
 }
 
 /* Stubs */
@@ -134,11 +132,11 @@ static unsigned char *put(unsigned char *code, const char *instruction, size_t s
 }
 
 static void write_stubs(unsigned char *code, ky_site *site) {
-    unsigned char *at = put(code, "\x49\xbb", 2, site);          /* mov $site, %r11 */
-    put(at, "\x41\xff\x23", 3, NULL);                            /* jmp *(%r11) */
-    at = put(code + RESOLVER_OFFSET, "\x48\xbf", 2, site);       /* mov $site, %rdi */
-    at = put(at, "\x48\xb8", 2, (void *)(uintptr_t)resolve);     /* mov $resolve, %rax */
-    put(at, "\xff\xe0", 2, NULL);                                /* jmp *%rax */
+    unsigned char *at = put(code, "\x49\xbb", 2, site);      /* mov $site, %r11 */
+    put(at, "\x41\xff\x23", 3, NULL);                        /* jmp *(%r11) */
+    at = put(code + RESOLVER_OFFSET, "\x48\xbf", 2, site);   /* mov $site, %rdi */
+    at = put(at, "\x48\xb8", 2, (void *)(uintptr_t)resolve); /* mov $resolve, %rax */
+    put(at, "\xff\xe0", 2, NULL);                            /* jmp *%rax */
     site->entry = ky_hook_entry;
     site->stub = (ky_function)(uintptr_t)code;
 }
@@ -153,8 +151,7 @@ static ky_library *take_library(size_t site_count) {
     }
     size_t page = (size_t)getpagesize(), code_size = site_count * STUB_BYTES;
     size_t data_size = (sizeof(ky_library) + site_count * sizeof(ky_site) + page - 1) / page * page;
-    ky_library *library =
-        mmap(NULL, data_size + code_size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    ky_library *library = mmap(NULL, data_size + code_size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (library == MAP_FAILED) return NULL;
     library->stubs = (unsigned char *)library + data_size;
     library->capacity = site_count;
@@ -177,7 +174,7 @@ static void map_contents(ky_library *library, const char *path) {
 
 /* To a module of one entry TVM adds a `main` that only calls it, and is then taken for that entry.
  * A `main` of the user's has error messages that quote it. */
-static ElfW(Sym) entry_behind_main(const char *path, const ElfW(Sym) *symbols, size_t count, const char *strings) {
+static ElfW(Sym) entry_behind_main(const char *path, const ElfW(Sym) * symbols, size_t count, const char *strings) {
     ElfW(Sym) none = {0}, other = none;
     size_t entries = 0;
     for (const ElfW(Sym) *symbol = symbols; symbol < symbols + count; symbol++) {
@@ -201,13 +198,12 @@ static int protection_at(const ky_library *library, const void *address) {
         const ElfW(Phdr) *segment = (const ElfW(Phdr) *)(const void *)(library->contents + header->e_phoff) + i;
         if (segment->p_type == PT_LOAD &&
             (uintptr_t)address - library->map->l_addr - segment->p_vaddr < segment->p_memsz)
-            return PROT_READ | (segment->p_flags & PF_W ? PROT_WRITE : 0) |
-                   (segment->p_flags & PF_X ? PROT_EXEC : 0);
+            return PROT_READ | (segment->p_flags & PF_W ? PROT_WRITE : 0) | (segment->p_flags & PF_X ? PROT_EXEC : 0);
     }
     return -1;
 }
 
-static int redirect(ky_library *library, const selection *wanted, ElfW(Sym) *symbols, size_t count) {
+static int redirect(ky_library *library, const selection *wanted, ElfW(Sym) * symbols, size_t count) {
     char *start = (char *)((uintptr_t)symbols & -(uintptr_t)getpagesize());
     size_t size = (size_t)((char *)(symbols + count) - start);
     int protection = protection_at(library, symbols);
@@ -252,16 +248,14 @@ EXPORTED unsigned la_objopen(struct link_map *map, Lmid_t space, uintptr_t *cook
     ky_library *library = take_library(site_count);
     if (library) {
         uintptr_t soname = dynamic_value(map, DT_SONAME);
-        snprintf(library->name, sizeof library->name, "%s",
-                 base_name(soname ? wanted.strings + soname : map->l_name));
+        snprintf(library->name, sizeof library->name, "%s", base_name(soname ? wanted.strings + soname : map->l_name));
         map_contents(library, map->l_name);
         library->map = map;
         *cookie = (uintptr_t)library;
     }
     if (!site_count) return 0;
     if (!library || !redirect(library, &wanted, symbols, count))
-        ky_run_note("notice", "the functions of %s cannot be watched: its symbols cannot be changed",
-                    map->l_name);
+        ky_run_note("notice", "the functions of %s cannot be watched: its symbols cannot be changed", map->l_name);
     else if (dynamic_value(map, DT_FLAGS) & DF_SYMBOLIC) ky_run_note("symbolic", "%s", map->l_name);
     else ky_run_note("watched", "%s", map->l_name);
     return 0;
@@ -281,8 +275,7 @@ const void *ky_library_contents(const ky_library *library, size_t *size) {
 }
 
 static ky_library *find_loaded(const char *name) {
-    for (ky_library *library = __atomic_load_n(&libraries, __ATOMIC_ACQUIRE); library;
-         library = library->next) {
+    for (ky_library *library = __atomic_load_n(&libraries, __ATOMIC_ACQUIRE); library; library = library->next) {
         const struct link_map *map = library->map;
         if (map && (!strcmp(library->name, name) || !strcmp(base_name(map->l_name), name))) return library;
     }

@@ -53,8 +53,7 @@ static void add_gap(walk *state, int is_written, const char *why) {
 static const char *measure(ky_reach *block, const ky_member *member, const char *holder) {
     int has_extents = member && (member->extents || member->shape);
     block->is_single = !has_extents && block->item->kind == KY_STRUCT;
-    if (!has_extents && !block->is_single)
-        return "is a pointer without an extent; give it one with --signature";
+    if (!has_extents && !block->is_single) return "is a pointer without an extent; give it one with --signature";
     block->rank = has_extents ? member->rank : 0;
     block->count = 1;
     for (size_t i = 0; i < block->rank; i++) {
@@ -71,11 +70,10 @@ static const char *measure(ky_reach *block, const ky_member *member, const char 
     return !block->is_array && block->size > MAX_VALUE_BYTES ? "has over 64 KiB of structs or pointers" : NULL;
 }
 
-static void visit(walk *state, const ky_type *type, const char *at, const ky_member *member,
-                  const char *holder);
+static void visit(walk *state, const ky_type *type, const char *at, const ky_member *member, const char *holder);
 
-static void visit_part(walk *state, const ky_type *type, const char *at, const ky_member *member,
-                       const char *holder, size_t index) {
+static void visit_part(walk *state, const ky_type *type, const char *at, const ky_member *member, const char *holder,
+                       size_t index) {
     size_t length = strlen(state->path), room = sizeof state->path - length;
     int added = member ? snprintf(state->path + length, room, ".%s", member->name)
                        : snprintf(state->path + length, room, "[%zu]", index);
@@ -90,16 +88,18 @@ static void visit_part(walk *state, const ky_type *type, const char *at, const k
     state->path[length] = '\0';
 }
 
-static void follow(walk *state, const ky_type *type, const char *at, const ky_member *member,
-                   const char *holder) {
+static void follow(walk *state, const ky_type *type, const char *at, const ky_member *member, const char *holder) {
     ky_blocks *blocks = state->blocks;
     ky_reach *block = blocks->all ? &blocks->all[blocks->count] : NULL;
     if (!block || blocks->count == MAX_BLOCKS) {
         add_gap(state, 1, "is past the limit of 1024 pointers");
         return;
     }
-    *block = (ky_reach){.location = at, .data = ky_pointer_at(at), .item = type->item,
-                        .parameter = state->parameter, .is_written = type->is_written};
+    *block = (ky_reach){.location = at,
+                        .data = ky_pointer_at(at),
+                        .item = type->item,
+                        .parameter = state->parameter,
+                        .is_written = type->is_written};
     const char *problem = measure(block, member, holder);
     if (problem) {
         add_gap(state, type->is_written, problem);
@@ -113,8 +113,7 @@ static void follow(walk *state, const ky_type *type, const char *at, const ky_me
 }
 
 /* `member` is how `holder` declares the value, if it is directly a member. */
-static void visit(walk *state, const ky_type *type, const char *at, const ky_member *member,
-                  const char *holder) {
+static void visit(walk *state, const ky_type *type, const char *at, const ky_member *member, const char *holder) {
     if (type->spelling) return;
     if (type->kind == KY_STRUCT) {
         for (const ky_member *it = type->members; it < type->members + type->count; it++)

@@ -16,7 +16,7 @@ typedef struct ky_reach {
     int64_t shape[KY_MAX_RANK];
     size_t parameter;
     int is_written;
-    int is_array; /* of numbers or of structs without pointers, and so a tensor in a capture */
+    int is_array;  /* of numbers or of structs without pointers, and so a tensor in a capture */
     int is_single; /* one struct */
     char path[KY_PATH_BYTES];
 } ky_reach;
@@ -24,7 +24,7 @@ typedef struct ky_reach {
 typedef struct ky_blocks {
     ky_reach *all;
     size_t count;
-    ky_text gaps;       /* a line for each thing that could not be followed */
+    ky_text gaps;        /* a line for each thing that could not be followed */
     int has_written_gap; /* whether the kernel may write through one of those */
     ky_text memory;
 } ky_blocks;
@@ -69,8 +69,7 @@ typedef struct ky_reference {
 } ky_reference;
 
 /* Returns 0, having said why, if it cannot be done. Call ky_reference_free either way. */
-KY_HIDDEN int ky_reference_run(ky_reference *reference, const ky_invocation *call,
-                               const ky_registers *registers);
+KY_HIDDEN int ky_reference_run(ky_reference *reference, const ky_invocation *call, const ky_registers *registers);
 KY_HIDDEN void ky_reference_compare(const ky_reference *reference, const ky_invocation *call);
 KY_HIDDEN void ky_reference_free(ky_reference *reference);
 

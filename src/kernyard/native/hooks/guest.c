@@ -23,8 +23,8 @@ void ky_platform_print(ky_module *from, const char *text, size_t size) {
     fwrite(text, 1, size, stdout);
 }
 
-void ky_platform_import(ky_call *call, ky_module *from, uint32_t id, const ky_prototype *prototype,
-                        ky_slot *frame, const ky_block *blocks) {
+void ky_platform_import(ky_call *call, ky_module *from, uint32_t id, const ky_prototype *prototype, ky_slot *frame,
+                        const ky_block *blocks) {
     (void)from, (void)id, (void)prototype, (void)frame, (void)blocks;
     ky_core_fail(call, "it called an import, but there is no Python here");
 }

@@ -34,8 +34,7 @@ void ky_hook_start(void) {
     has_xsave = __get_cpuid(1, &eax, &ebx, &ecx, &edx) && ecx & bit_OSXSAVE;
 }
 
-#define SAVING_VECTORS(function, first, second)                                                                \
-    ky_hook_saving_vectors((ky_function)function, first, second, has_xsave)
+#define SAVING_VECTORS(function, first, second) ky_hook_saving_vectors((ky_function)function, first, second, has_xsave)
 
 static ky_pending *take_pending(void) {
     static ky_pending pool[MAX_PENDING];
@@ -131,8 +130,7 @@ static void swap_c(ky_invocation *call, ky_registers *registers) {
 
 static __attribute__((noinline)) ky_pending *handle(ky_site *site, ky_registers *registers, uint64_t id) {
     if (ky_run.mode != KY_TRACE && !site->is_tvm && !(site->watched && site->watched->known)) {
-        if (!__atomic_exchange_n(&site->is_explained, 1, __ATOMIC_RELAXED))
-            SAVING_VECTORS(explain_unknown, site, NULL);
+        if (!__atomic_exchange_n(&site->is_explained, 1, __ATOMIC_RELAXED)) SAVING_VECTORS(explain_unknown, site, NULL);
         return NULL;
     }
     if (ky_run.mode == KY_SWAP) {

@@ -37,8 +37,7 @@ static int reserve(ky_record *record, uint64_t bytes) {
     }
     if (__atomic_add_fetch(&ky_run.totals->bytes, record->reserved, __ATOMIC_RELAXED) <= max_bytes) return 1;
     if (stop())
-        ky_run_note("notice", "capturing stopped at the limit of %" PRIu64 " bytes; see --max-bytes",
-                    max_bytes);
+        ky_run_note("notice", "capturing stopped at the limit of %" PRIu64 " bytes; see --max-bytes", max_bytes);
     return 0;
 }
 
@@ -50,15 +49,14 @@ static void add_string(ky_text *to, const char *key, const char *value) {
 int ky_record_begin(ky_record *record, ky_kernel *kernel, uint64_t id, const char *kind, const char *device,
                     const char *prototype, uint64_t bytes) {
     if (ky_record_is_stopped()) return 0;
-    *record =
-        (ky_record){.kernel = kernel, .writer = {.capture = ky_run_setting("capture"), .process = getpid()}};
+    *record = (ky_record){.kernel = kernel, .writer = {.capture = ky_run_setting("capture"), .process = getpid()}};
     if (!reserve(record, bytes)) return 0;
     add_string(&record->head, "kind", kind);
     add_string(&record->head, "kernel", kernel->name);
     add_string(&record->head, "prototype", prototype);
     add_string(&record->head, "device", device);
-    ky_text_format(&record->head, ",\"id\":%" PRIu64 ",\"sequence\":%" PRIu64 ",\"process\":%d,\"thread\":%ld",
-                   id, ky_run_next_sequence(), record->writer.process, syscall(SYS_gettid));
+    ky_text_format(&record->head, ",\"id\":%" PRIu64 ",\"sequence\":%" PRIu64 ",\"process\":%d,\"thread\":%ld", id,
+                   ky_run_next_sequence(), record->writer.process, syscall(SYS_gettid));
     return 1;
 }
 
@@ -79,8 +77,7 @@ void ky_record_array_before(ky_record *record, const ky_array *array, const void
     ky_text *to = &record->arrays;
     ky_text_key(to, array->name);
     add_dtype(to, array->dtype);
-    ky_text_format(to, ",\"memory\":%" PRIu64 ",\"address\":%" PRIu64 ",\"shape\":[", array->memory,
-                   array->address);
+    ky_text_format(to, ",\"memory\":%" PRIu64 ",\"address\":%" PRIu64 ",\"shape\":[", array->memory, array->address);
     for (size_t i = 0; i < array->rank; i++) ky_text_format(to, "%s%" PRId64, i ? "," : "", array->shape[i]);
     ky_text_append(to, "]}", 2);
     queue_tensor(record, "in", array, data);
@@ -177,9 +174,9 @@ void ky_record_write(ky_record *record, int is_finished) {
         queued->tensor.shape = queued->shape;
         ky_text_append(&list, &queued->tensor, sizeof queued->tensor);
     }
-    int error = json.failed || list.failed ? ENOMEM
-                                           : ky_writer_write(&record->writer, json.data, json.size,
-                                                             (void *)list.data, count, is_finished);
+    int error = json.failed || list.failed
+                    ? ENOMEM
+                    : ky_writer_write(&record->writer, json.data, json.size, (void *)list.data, count, is_finished);
     record->tensors.size = 0;
     record->is_failed = error != 0;
     if (error) {
@@ -197,9 +194,8 @@ void ky_record_write(ky_record *record, int is_finished) {
 void ky_record_end(ky_record *record) {
     uint64_t used = record->writer.header_size + record->writer.data_size;
     __atomic_fetch_add(&ky_run.totals->bytes, used - record->reserved, __ATOMIC_RELAXED);
-    ky_text *texts[] = {&record->inputs,  &record->outputs, &record->details, &record->result,
-                        &record->error,   &record->head,    &record->arrays,  &record->incomplete,
-                        &record->tensors, &record->files};
+    ky_text *texts[] = {&record->inputs, &record->outputs, &record->details,    &record->result,  &record->error,
+                        &record->head,   &record->arrays,  &record->incomplete, &record->tensors, &record->files};
     for (size_t i = 0; i < sizeof texts / sizeof *texts; i++) ky_text_free(texts[i]);
     ky_writer_free(&record->writer);
 }

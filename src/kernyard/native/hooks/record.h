@@ -42,8 +42,8 @@ typedef struct ky_record {
 
 /* Starts a launch that ky_run_count has counted, on the thread that launched it. `bytes` is about
  * what its tensors will take. Returns 0 if a limit forbids it; there is then nothing to end. */
-KY_HIDDEN int ky_record_begin(ky_record *record, ky_kernel *kernel, uint64_t id, const char *kind,
-                              const char *device, const char *prototype, uint64_t bytes);
+KY_HIDDEN int ky_record_begin(ky_record *record, ky_kernel *kernel, uint64_t id, const char *kind, const char *device,
+                              const char *prototype, uint64_t bytes);
 /* Whether a limit has been reached: a cheap way to skip preparing a launch. */
 static inline int ky_record_is_stopped(void) {
     return (int)__atomic_load_n(&ky_run.totals->is_stopped, __ATOMIC_RELAXED);
@@ -59,8 +59,7 @@ KY_HIDDEN void ky_value_array(ky_text *to, const char *name);
 KY_HIDDEN void ky_value_bytes(ky_text *to, const char *dtype, size_t count, const void *data, size_t size);
 
 /* Says why the launch cannot be replayed faithfully. */
-KY_HIDDEN void ky_record_incomplete(ky_record *record, const char *format, ...)
-    __attribute__((format(printf, 2, 3)));
+KY_HIDDEN void ky_record_incomplete(ky_record *record, const char *format, ...) __attribute__((format(printf, 2, 3)));
 
 /* Stores a source or binary under its hash, unless it is there. Returns 0 on failure. It reads all
  * of the data each time, so remember the hash. ky_record_file then names it in a launch. */

@@ -102,8 +102,7 @@ ky_mode ky_run_open(void) {
     settings_end = settings + settings_size;
     ky_run.directory = ky_run_setting("directory"); /* programs overwrite their environment */
     if (madvise(process, sizeof *process, MADV_WIPEONFORK))
-        ky_run_note("notice",
-                    "this system lacks MADV_WIPEONFORK, so a forked process counts on from its parent");
+        ky_run_note("notice", "this system lacks MADV_WIPEONFORK, so a forked process counts on from its parent");
     ky_run.epoch = &process->epoch;
     ky_run.range_count = ranges_size / sizeof *ky_run.ranges;
     ky_run.verifies = (int)ky_run_number("verify");
@@ -146,8 +145,7 @@ static void start_process(void) {
     static uint64_t epochs;
     uint64_t image = 0;
     const unsigned char *random = (const unsigned char *)getauxval(AT_RANDOM);
-    for (int i = 0; random && i < 16; i++)
-        image += random[i] * (uint64_t)(i * i * 251 + 1); /* hides the canary */
+    for (int i = 0; random && i < 16; i++) image += random[i] * (uint64_t)(i * i * 251 + 1); /* hides the canary */
     snprintf(process->path, sizeof process->path, "%s/process-%d-%" PRIx64, ky_run.directory, getpid(), image);
     int file = open(process->path, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
     void *data = mmap(NULL, sizeof(process_file), PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
@@ -155,8 +153,7 @@ static void start_process(void) {
     process->file = data;
     process->is_shared = 1;
     if (data == MAP_FAILED || !make_room(data, sizeof(ky_tally))) {
-        ky_run_note("notice", "a process cannot write to %s, so its launches are not counted",
-                    ky_run.directory);
+        ky_run_note("notice", "a process cannot write to %s, so its launches are not counted", ky_run.directory);
         process->is_shared = 0;
         process->file = map_zeros(sizeof(process_file));
     }
@@ -169,13 +166,11 @@ static ky_tally *find_tally(const ky_kernel *kernel) {
     if (epoch != process->epoch) count = 0;
     epoch = process->epoch;
     for (uint64_t i = 0; i < count; i++)
-        if (!strncmp(mine[i]->name, kernel->name, sizeof unread.name - 1) &&
-            !strcmp(mine[i]->runtime, kernel->runtime))
+        if (!strncmp(mine[i]->name, kernel->name, sizeof unread.name - 1) && !strcmp(mine[i]->runtime, kernel->runtime))
             return mine[i];
     uint64_t index = process->file ? ky_increment(&process->file->kernel_count) : MAX_KERNELS;
     if (index >= MAX_KERNELS || !make_room(&process->file->tallies[index], sizeof unread)) {
-        ky_run_note("notice", "some kernels are not counted: the disk is full, or there are over %d",
-                    MAX_KERNELS);
+        ky_run_note("notice", "some kernels are not counted: the disk is full, or there are over %d", MAX_KERNELS);
         return &unread;
     }
     ky_tally *tally = mine[count++] = &process->file->tallies[index];
@@ -197,7 +192,9 @@ void ky_run_attach(ky_kernel *kernel) {
 uint64_t ky_run_next_sequence(void) { return process->file ? ky_increment(&process->file->sequence) : 0; }
 
 static uint32_t thread_id(void) {
-    static _Thread_local __attribute__((tls_model("initial-exec"))) struct { uint32_t id, epoch; } known;
+    static _Thread_local __attribute__((tls_model("initial-exec"))) struct {
+        uint32_t id, epoch;
+    } known;
     if (known.epoch != (uint32_t)process->epoch) known.id = (uint32_t)syscall(SYS_gettid);
     known.epoch = (uint32_t)process->epoch;
     return known.id;
@@ -267,8 +264,8 @@ void ky_run_note(const char *kind, const char *format, ...) {
     ky_text_free(&message);
 }
 
-int ky_run_differs(const ky_kernel *kernel, uint64_t id, const char *name, const ky_operands *operands,
-                   size_t rank, const int64_t *shape) {
+int ky_run_differs(const ky_kernel *kernel, uint64_t id, const char *name, const ky_operands *operands, size_t rank,
+                   const int64_t *shape) {
     ky_difference found = ky_compare(operands, ky_run.tolerance);
     if (!found.count || __atomic_load_n(&kernel->tally->differing, __ATOMIC_RELAXED)) return found.count != 0;
     size_t offset = found.first * operands->stride;
@@ -277,22 +274,20 @@ int ky_run_differs(const ky_kernel *kernel, uint64_t id, const char *name, const
     const char *expected_at = (const char *)operands->expected + offset;
     const char *actual_at = (const char *)operands->actual + offset;
     float_bits expected = {ky_element_value(dtype, expected_at)}, actual = {ky_element_value(dtype, actual_at)};
-    const char *format = "d"; /* as Python's struct has it */
+    const char *format = "d";                                          /* as Python's struct has it */
     if (dtype.size == 8 && (dtype.kind == 'i' || dtype.kind == 'u')) { /* which a double would round */
         format = dtype.kind == 'i' ? "q" : "Q";
         memcpy(&expected.bits, expected_at, 8);
         memcpy(&actual.bits, actual_at, 8);
     }
     ky_text note = {0};
-    ky_text_format(&note, "{\"kind\":\"difference\",\"process\":%d,\"id\":%" PRIu64 ",\"kernel\":", getpid(),
-                   id);
+    ky_text_format(&note, "{\"kind\":\"difference\",\"process\":%d,\"id\":%" PRIu64 ",\"kernel\":", getpid(), id);
     ky_text_quote(&note, kernel->name, strlen(kernel->name));
     ky_text_key(&note, "name");
     ky_text_quote(&note, name, strlen(name));
     ky_text_key(&note, "format");
     ky_text_quote(&note, format, 1);
-    ky_text_format(&note,
-                   ",\"count\":%zu,\"first\":%zu,\"values\":[%" PRIu64 ",%" PRIu64 ",%" PRIu64 "],\"shape\":[",
+    ky_text_format(&note, ",\"count\":%zu,\"first\":%zu,\"values\":[%" PRIu64 ",%" PRIu64 ",%" PRIu64 "],\"shape\":[",
                    found.count, found.first, error.bits, expected.bits, actual.bits);
     for (size_t i = 0; i < rank; i++) ky_text_format(&note, "%s%" PRId64, i ? "," : "", shape[i]);
     ky_text_append(&note, "]", 1);

@@ -61,9 +61,7 @@ KY_HIDDEN int ky_run_matches(const char *name);
 /* Whether --launches has this id. */
 static inline int ky_run_chooses(uint64_t id) { return ky_match_id(ky_run.ranges, ky_run.range_count, id); }
 
-static inline uint64_t ky_increment(uint64_t *counter) {
-    return __atomic_fetch_add(counter, 1, __ATOMIC_RELAXED);
-}
+static inline uint64_t ky_increment(uint64_t *counter) { return __atomic_fetch_add(counter, 1, __ATOMIC_RELAXED); }
 
 static inline int ky_run_is_attached(const ky_kernel *kernel) {
     uint64_t epoch = __atomic_load_n(&kernel->epoch, __ATOMIC_ACQUIRE);
@@ -97,8 +95,8 @@ KY_HIDDEN void ky_run_note(const char *kind, const char *format, ...) __attribut
 
 /* For --verify: compares one output and returns whether it differs. The differences of a kernel's
  * first differing launch are reported. Call ky_run_verified once after a launch's last output. */
-KY_HIDDEN int ky_run_differs(const ky_kernel *kernel, uint64_t id, const char *name,
-                             const ky_operands *operands, size_t rank, const int64_t *shape);
+KY_HIDDEN int ky_run_differs(const ky_kernel *kernel, uint64_t id, const char *name, const ky_operands *operands,
+                             size_t rank, const int64_t *shape);
 KY_HIDDEN void ky_run_verified(const ky_kernel *kernel, int differs);
 
 /* One lock for rare work, which a fork leaves open. Do not call ky_run_count while holding it. */

@@ -28,8 +28,8 @@ static void add_block(uint32_t state[8], const unsigned char *block) {
     for (int i = 0; i < 16; i++) w[i] = __builtin_bswap32(w[i]);
     for (int i = 16; i < 64; i++) {
         uint32_t x = w[i - 15], y = w[i - 2];
-        w[i] = w[i - 16] + w[i - 7] + (rotate(x, 7) ^ rotate(x, 18) ^ x >> 3) +
-               (rotate(y, 17) ^ rotate(y, 19) ^ y >> 10);
+        w[i] =
+            w[i - 16] + w[i - 7] + (rotate(x, 7) ^ rotate(x, 18) ^ x >> 3) + (rotate(y, 17) ^ rotate(y, 19) ^ y >> 10);
     }
     uint32_t a = state[0], b = state[1], c = state[2], d = state[3];
     uint32_t e = state[4], f = state[5], g = state[6], h = state[7];

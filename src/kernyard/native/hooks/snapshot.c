@@ -57,8 +57,7 @@ static void add_value(ky_text *to, const ky_blocks *blocks, const ky_type *type,
 static void add_parameter(ky_text *to, const ky_snapshot *snapshot, size_t index) {
     const ky_member *parameter = &snapshot->call.parameters->members[index];
     ky_text_key(to, parameter->name);
-    add_value(to, &snapshot->blocks, parameter->type, (const char *)snapshot->call.frame + parameter->offset,
-              0);
+    add_value(to, &snapshot->blocks, parameter->type, (const char *)snapshot->call.frame + parameter->offset, 0);
 }
 
 static void add_gaps(ky_snapshot *snapshot) {
@@ -68,8 +67,8 @@ static void add_gaps(ky_snapshot *snapshot) {
     for (const ky_reach *a = blocks->all; a < blocks->all + blocks->count; a++) {
         for (const ky_reach *b = blocks->all; !a->is_array && b < blocks->all + blocks->count; b++) {
             if (a == b || !(a->is_written || b->is_written) || !ky_reaches_overlap(a, b)) continue;
-            ky_record_incomplete(&snapshot->record, "%s overlaps %s, which a capture keeps only for arrays",
-                                 a->path, b->path);
+            ky_record_incomplete(&snapshot->record, "%s overlaps %s, which a capture keeps only for arrays", a->path,
+                                 b->path);
             return;
         }
     }
@@ -83,8 +82,7 @@ int ky_snapshot_start(ky_snapshot *snapshot) {
     ky_blocks_find(blocks, call);
     uint64_t bytes = 0;
     for (size_t i = 0; i < blocks->count; i++) bytes += blocks->all[i].size << blocks->all[i].is_written;
-    if (!ky_record_begin(record, &site->kernel, call->id, site->kernel.runtime, "host", call->prototype,
-                         bytes)) {
+    if (!ky_record_begin(record, &site->kernel, call->id, site->kernel.runtime, "host", call->prototype, bytes)) {
         ky_blocks_free(blocks);
         return 0;
     }
@@ -111,11 +109,9 @@ static void add_outputs(ky_snapshot *snapshot) {
         if (!block->is_written || !block->location) continue;
         ky_array array = array_of(block);
         if (block->is_array) ky_record_array_after(&snapshot->record, &array, block->data);
-        if (block->parameter != added)
-            add_parameter(&snapshot->record.outputs, snapshot, added = block->parameter);
+        if (block->parameter != added) add_parameter(&snapshot->record.outputs, snapshot, added = block->parameter);
     }
-    add_value(&snapshot->record.result, blocks, call->result, (const char *)call->frame + call->result_offset,
-              0);
+    add_value(&snapshot->record.result, blocks, call->result, (const char *)call->frame + call->result_offset, 0);
 }
 
 void ky_snapshot_finish(ky_snapshot *snapshot, const char *error, uint64_t nanoseconds) {

@@ -107,19 +107,15 @@ static int64_t count_of(const ky_member *tensor) {
     return count;
 }
 
-static const char *infer_size(const ky_member *parameter, const ky_member *array, const ky_member *tensor,
-                              void *slot) {
+static const char *infer_size(const ky_member *parameter, const ky_member *array, const ky_member *tensor, void *slot) {
     if (!tensor || !tensor->shape || (array->rank > 1 && array->rank != tensor->rank))
         return "follows from no tensor's shape";
-    return write_integer(parameter->type, array->rank > 1 ? tensor->shape[parameter->axis] : count_of(tensor),
-                         slot);
+    return write_integer(parameter->type, array->rank > 1 ? tensor->shape[parameter->axis] : count_of(tensor), slot);
 }
 
 static const char *check_tensor(const ky_member *tensor, const ky_member *parameter, const ky_slot *frame) {
-    if (tensor->type->kind == KY_OPAQUE && tensor->type->is_written)
-        return "is no compact tensor in the CPU's memory";
-    if (!tensor->shape || parameter->type->kind != KY_POINTER || parameter->type->item->kind != KY_NUMBER)
-        return NULL;
+    if (tensor->type->kind == KY_OPAQUE && tensor->type->is_written) return "is no compact tensor in the CPU's memory";
+    if (!tensor->shape || parameter->type->kind != KY_POINTER || parameter->type->item->kind != KY_NUMBER) return NULL;
     const ky_type *item = parameter->type->item;
     if (item->dtype.kind != tensor->type->item->dtype.kind || item->size != tensor->type->item->size)
         return "has another dtype than the tensor";
@@ -134,8 +130,8 @@ static const char *check_tensor(const ky_member *tensor, const ky_member *parame
 }
 
 static int refuse(const ky_invocation *call, const char *subject, const char *problem) {
-    ky_run_note("error", "launch %" PRIu64 " of %s was not replaced: %s %s", call->id, call->site->kernel.name,
-                subject, problem);
+    ky_run_note("error", "launch %" PRIu64 " of %s was not replaced: %s %s", call->id, call->site->kernel.name, subject,
+                problem);
     return 0;
 }
 
@@ -184,8 +180,7 @@ static int replace(ky_invocation *call, const ky_registers *registers, const ky_
 int ky_swap(ky_invocation *call, const ky_registers *registers) {
     const ky_replacement *replacement = choose(call->site);
     if (!replacement) {
-        ky_run_note("notice", "%s is left alone: the replacement has no kernel of that name",
-                    call->site->kernel.name);
+        ky_run_note("notice", "%s is left alone: the replacement has no kernel of that name", call->site->kernel.name);
         return 0;
     }
     ky_is_inside = 1; /* so a replacement can call the function that it replaces */

@@ -10,14 +10,17 @@
 
 enum { DEVICE_CPU = 1, TENSOR_OBJECT = 70, OBJECT_HEADER_BYTES = 24, RESULT_SLOTS = 2 };
 
-#define NUMBER(letter, bytes, name)                                                                            \
-    {.kind = KY_NUMBER, .dtype = {letter, bytes}, .spelling = name, .size = bytes}
+#define NUMBER(letter, bytes, name) {.kind = KY_NUMBER, .dtype = {letter, bytes}, .spelling = name, .size = bytes}
 
-static const struct { uint8_t code; ky_type type; } ELEMENTS[] = { /* by DLPack's code */
-    {0, NUMBER('i', 1, "int8")},     {0, NUMBER('i', 2, "int16")},     {0, NUMBER('i', 4, "int32")},
-    {0, NUMBER('i', 8, "int64")},    {1, NUMBER('u', 1, "uint8")},     {1, NUMBER('u', 2, "uint16")},
-    {1, NUMBER('u', 4, "uint32")},   {1, NUMBER('u', 8, "uint64")},    {2, NUMBER('f', 2, "float16")},
-    {2, NUMBER('f', 4, "float32")},  {2, NUMBER('f', 8, "float64")},   {4, NUMBER('B', 2, "bfloat16")},
+static const struct {
+    uint8_t code;
+    ky_type type;
+} ELEMENTS[] = {
+    /* by DLPack's code */
+    {0, NUMBER('i', 1, "int8")},      {0, NUMBER('i', 2, "int16")},       {0, NUMBER('i', 4, "int32")},
+    {0, NUMBER('i', 8, "int64")},     {1, NUMBER('u', 1, "uint8")},       {1, NUMBER('u', 2, "uint16")},
+    {1, NUMBER('u', 4, "uint32")},    {1, NUMBER('u', 8, "uint64")},      {2, NUMBER('f', 2, "float16")},
+    {2, NUMBER('f', 4, "float32")},   {2, NUMBER('f', 8, "float64")},     {4, NUMBER('B', 2, "bfloat16")},
     {5, NUMBER('c', 8, "complex64")}, {5, NUMBER('c', 16, "complex128")}, {6, NUMBER('b', 1, "bool")},
 };
 static const ky_type INTEGER = NUMBER('i', 8, "int64"), REAL = NUMBER('f', 8, "float64"),
@@ -31,7 +34,10 @@ typedef struct {
     ky_type parameters;
     ky_member members[KY_MAX_PARAMETERS];
     ky_slot frame[RESULT_SLOTS + KY_MAX_PARAMETERS];
-    struct { ky_type pointer; char name[64]; } own[KY_MAX_PARAMETERS];
+    struct {
+        ky_type pointer;
+        char name[64];
+    } own[KY_MAX_PARAMETERS];
 } description;
 
 static const ky_type *type_of_scalar(const ky_tvm_any *any) {
@@ -50,8 +56,7 @@ static const ky_tvm_tensor *tensor_of(const ky_tvm_any *any) {
 
 /* NULL unless the tensor is plain memory in C order. */
 static const ky_type *element_of(const ky_tvm_tensor *tensor) {
-    if (tensor->device_type != DEVICE_CPU || tensor->dtype.lanes != 1 || tensor->rank > KY_MAX_RANK)
-        return NULL;
+    if (tensor->device_type != DEVICE_CPU || tensor->dtype.lanes != 1 || tensor->rank > KY_MAX_RANK) return NULL;
     int64_t stride = 1;
     for (int d = tensor->rank - 1; tensor->strides && d >= 0; stride *= tensor->shape[d--])
         if (stride && tensor->shape[d] > 1 && tensor->strides[d] != stride) return NULL;
@@ -67,7 +72,8 @@ static const char *find_prototype(const ky_site *site) {
     const char *at = ky_library_contents(site->library, &size), *end = at + size;
     for (; size && (at = memmem(at, (size_t)(end - at), site->kernel.name, length)); at++) {
         const char *nul = memchr(at, '\0', (size_t)(end - at));
-        if (nul && !(at[-1] && strchr(LETTERS, at[-1])) && at[length] == '(' && nul[-1] == ')' && strstr(at, ": ")) return at;
+        if (nul && !(at[-1] && strchr(LETTERS, at[-1])) && at[length] == '(' && nul[-1] == ')' && strstr(at, ": "))
+            return at;
     }
     return "";
 }
@@ -105,9 +111,7 @@ int ky_tvm_read_call(ky_invocation *call, const ky_registers *registers) {
         const ky_type *element = tensor ? element_of(tensor) : NULL, *scalar = type_of_scalar(any);
         ky_member *member = &it->members[i];
         *member = (ky_member){.name = it->own[i].name, .offset = (RESULT_SLOTS + i) * sizeof(ky_slot)};
-        member->type = scalar                                                    ? scalar
-                       : any->type == KY_TVM_NONE || any->type == KY_TVM_POINTER ? &HANDLE
-                                                                                 : &OBJECT;
+        member->type = scalar ? scalar : any->type == KY_TVM_NONE || any->type == KY_TVM_POINTER ? &HANDLE : &OBJECT;
         it->frame[RESULT_SLOTS + i] = (ky_slot)any->integer;
         if (!element) continue;
         it->own[i].pointer = (ky_type){.kind = KY_POINTER, .size = 8, .item = element, .is_written = 1};
@@ -159,8 +163,7 @@ int ky_tvm_call_original(const ky_invocation *call, const ky_registers *register
         tensors[i].byte_offset = 0;
         arguments[i] = (ky_tvm_any){.type = KY_TVM_TENSOR, .pointer = &tensors[i]};
     }
-    int status =
-        ((ky_tvm_entry *)call->site->original)((void *)registers->rdi, arguments, (int32_t)count, &result);
+    int status = ((ky_tvm_entry *)call->site->original)((void *)registers->rdi, arguments, (int32_t)count, &result);
     memcpy(frame, &result, sizeof result);
     return status;
 }

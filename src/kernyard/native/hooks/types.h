@@ -8,7 +8,7 @@ typedef enum {
     KY_NOTHING, /* void */
     KY_NUMBER,
     KY_POINTER,
-    KY_TEXT,  /* const char * without an extent */
+    KY_TEXT, /* const char * without an extent */
     KY_STRUCT,
     KY_ITEMS, /* an array within a struct */
     KY_OPAQUE /* a pointer that cannot be followed, as in a union */
@@ -21,8 +21,8 @@ typedef struct ky_type {
     ky_dtype dtype;       /* of a number */
     const char *spelling; /* its dtype in a capture; NULL if it contains a pointer */
     size_t size;
-    size_t count;                /* of members or items */
-    const struct ky_type *item;  /* or what a pointer points to */
+    size_t count;               /* of members or items */
+    const struct ky_type *item; /* or what a pointer points to */
     const ky_member *members;
     int is_written; /* whether the callee may write through this pointer */
 } ky_type;
@@ -69,7 +69,7 @@ typedef struct ky_watched {
 
 typedef struct ky_hook_tables {
     size_t watched_count, replacement_count;
-    const ky_watched *watched; /* sorted */
+    const ky_watched *watched;                 /* sorted */
     const ky_replacement *const *replacements; /* for TVM's entries, which choose theirs when called */
 } ky_hook_tables;
 

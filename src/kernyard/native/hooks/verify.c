@@ -34,8 +34,7 @@ static char *copy_to(char **free_space, const char *data, size_t size) {
 static char *copy_of_location(const ky_reference *reference, const ky_invocation *call, const char *location) {
     for (size_t i = 0; i < reference->blocks.count; i++) {
         const ky_reach *holder = &reference->blocks.all[i];
-        if ((size_t)(location - holder->data) < holder->size)
-            return reference->copies[i] + (location - holder->data);
+        if ((size_t)(location - holder->data) < holder->size) return reference->copies[i] + (location - holder->data);
     }
     return (char *)reference->frame + (location - (const char *)call->frame);
 }
@@ -61,8 +60,7 @@ static int make_copies(ky_reference *reference, const ky_invocation *call) {
                 reference->copies[j] = copy + (blocks->all[j].data - span.data);
     }
     for (size_t i = 0; i < count; i++)
-        memcpy(copy_of_location(reference, call, blocks->all[i].location), &reference->copies[i],
-               sizeof(char *));
+        memcpy(copy_of_location(reference, call, blocks->all[i].location), &reference->copies[i], sizeof(char *));
     return 1;
 }
 
@@ -76,8 +74,7 @@ int ky_reference_run(ky_reference *reference, const ky_invocation *call, const k
         return 0;
     }
     if (!make_copies(reference, call)) {
-        ky_run_note("error", "%s cannot be verified: there is no memory for copies of its arrays",
-                    site->kernel.name);
+        ky_run_note("error", "%s cannot be verified: there is no memory for copies of its arrays", site->kernel.name);
         return 0;
     }
     if (!site->is_tvm) {
@@ -101,10 +98,14 @@ static int differs(const comparison *items, const ky_type *type, size_t offset, 
     char part[KY_PATH_BYTES];
     int found = 0;
     if (type->kind == KY_NUMBER) {
-        ky_operands operands = {type->dtype, items->count, items->stride, items->expected + offset,
-                                items->actual + offset, items->before ? items->before + offset : NULL, NULL};
-        return ky_run_differs(&items->call->site->kernel, items->call->id, path, &operands, items->rank,
-                              items->shape);
+        ky_operands operands = {type->dtype,
+                                items->count,
+                                items->stride,
+                                items->expected + offset,
+                                items->actual + offset,
+                                items->before ? items->before + offset : NULL,
+                                NULL};
+        return ky_run_differs(&items->call->site->kernel, items->call->id, path, &operands, items->rank, items->shape);
     }
     if (type->kind == KY_ITEMS && !items->rank && type->item->kind == KY_NUMBER) {
         comparison inner = *items;

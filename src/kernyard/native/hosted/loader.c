@@ -17,7 +17,7 @@ static const ky_services services = {
 
 void *ky_loader_open(ky_module *module, const char *path, char *error, size_t error_size) {
     void *image = dlopen(path, RTLD_NOW | RTLD_LOCAL);
-    ky_table *(*get_table)(void) = image ? (ky_table *(*)(void))dlsym(image, "ky_get_table") : NULL;
+    ky_table *(*get_table)(void) = image ? (ky_table * (*)(void)) dlsym(image, "ky_get_table") : NULL;
     if (!get_table) {
         snprintf(error, error_size, "%s", dlerror());
         if (image) dlclose(image);
@@ -97,8 +97,7 @@ static void patch_relocations(const patch *job, int table_tag, int size_tag) {
 }
 
 void ky_loader_redirect_printing(void *image, const char *library_path) {
-    const ky_redirect *(*get_redirects)(void) =
-        (const ky_redirect *(*)(void))dlsym(image, "ky_get_redirects");
+    const ky_redirect *(*get_redirects)(void) = (const ky_redirect *(*)(void))dlsym(image, "ky_get_redirects");
     void *handle = get_redirects ? dlopen(library_path, RTLD_NOW | RTLD_NOLOAD) : NULL;
     if (!handle) return;
     struct link_map *library;

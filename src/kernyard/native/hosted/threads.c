@@ -34,9 +34,7 @@ void ky_platform_sleep(uint32_t *word, uint32_t seen) {
     syscall(SYS_futex, word, FUTEX_WAIT_PRIVATELY, seen, NULL, NULL, 0);
 }
 
-void ky_platform_wake(uint32_t *word) {
-    syscall(SYS_futex, word, FUTEX_WAKE_PRIVATELY, INT_MAX, NULL, NULL, 0);
-}
+void ky_platform_wake(uint32_t *word) { syscall(SYS_futex, word, FUTEX_WAKE_PRIVATELY, INT_MAX, NULL, NULL, 0); }
 
 static void *work(void *group) {
     ky_group_work(group);

@@ -34,8 +34,8 @@ void ky_write_text(const char *text, size_t size) {
     }
 }
 
-void ky_platform_import(ky_call *call, ky_module *owner, uint32_t id, const ky_prototype *prototype,
-                        ky_slot *frame, const ky_block *blocks) {
+void ky_platform_import(ky_call *call, ky_module *owner, uint32_t id, const ky_prototype *prototype, ky_slot *frame,
+                        const ky_block *blocks) {
     (void)owner;
     mailbox->values[2] = prototype->slot_count;
     mailbox->values[3] = (uintptr_t)blocks;

@@ -18,13 +18,13 @@ static inline __attribute__((always_inline)) void copy_upwards(char *to, const c
 
 static inline __attribute__((always_inline)) void move(char *to, const char *from, size_t size) {
     if ((uintptr_t)to - (uintptr_t)from >= size) copy_upwards(to, from, size);
-    else while (size--) to[size] = from[size];
+    else
+        while (size--) to[size] = from[size];
 }
 
 static inline __attribute__((always_inline)) void fill(char *to, unsigned char byte, size_t size) {
     for (; size && !is_aligned(to); size--) *to++ = (char)byte;
-    for (; size >= sizeof(word); size -= sizeof(word), to += sizeof(word))
-        *(word *)to = byte * (UINTPTR_MAX / 255);
+    for (; size >= sizeof(word); size -= sizeof(word), to += sizeof(word)) *(word *)to = byte * (UINTPTR_MAX / 255);
     while (size--) *to++ = (char)byte;
 }
 
@@ -65,9 +65,9 @@ KY_WEAK size_t strnlen(const char *text, size_t limit) {
 
 #ifdef __arm__
 /* The run-time ABI's forms; those that end in 4 and 8 may assume that alignment. */
-#define WITH_ALIGNED_FORMS(name, ...)                                  \
-    KY_WEAK void name##4(__VA_ARGS__) __attribute__((alias(#name)));   \
-    KY_WEAK void name##8(__VA_ARGS__) __attribute__((alias(#name)));   \
+#define WITH_ALIGNED_FORMS(name, ...)                                \
+    KY_WEAK void name##4(__VA_ARGS__) __attribute__((alias(#name))); \
+    KY_WEAK void name##8(__VA_ARGS__) __attribute__((alias(#name))); \
     KY_WEAK void name(__VA_ARGS__)
 
 WITH_ALIGNED_FORMS(__aeabi_memcpy, void *to, const void *from, size_t size) { copy_upwards(to, from, size); }

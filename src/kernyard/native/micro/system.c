@@ -70,9 +70,7 @@ KY_WEAK int __aeabi_atexit(void *argument, void (*function)(void *), void *owner
 
 static void call_without_argument(void *function) { ((ky_function)function)(); }
 
-KY_WEAK int atexit(void (*function)(void)) {
-    return __cxa_atexit(call_without_argument, (void *)function, NULL);
-}
+KY_WEAK int atexit(void (*function)(void)) { return __cxa_atexit(call_without_argument, (void *)function, NULL); }
 
 KY_HIDDEN void ky_run_exit_handlers(void) {
     while (handlers) {

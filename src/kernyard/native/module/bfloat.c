@@ -10,13 +10,19 @@ typedef uint16_t result;
 typedef __bf16 result;
 #endif
 
-typedef union { float value; uint32_t bits; } single;
+typedef union {
+    float value;
+    uint32_t bits;
+} single;
 
 /* To the nearest, and on a tie to the even one. */
 static result narrow(single x) {
     uint32_t rounded = x.bits + 0x7FFF + (x.bits >> 16 & 1);
     int is_nan = (x.bits & 0x7FFFFFFF) > 0x7F800000;
-    union { uint16_t bits; result value; } half = {(uint16_t)(is_nan ? x.bits >> 16 | 0x40 : rounded >> 16)};
+    union {
+        uint16_t bits;
+        result value;
+    } half = {(uint16_t)(is_nan ? x.bits >> 16 | 0x40 : rounded >> 16)};
     return half.value;
 }
 

@@ -31,11 +31,11 @@ KY_HIDDEN int __wrap_vfprintf(FILE *stream, const char *format, va_list argument
     return size;
 }
 
-#define FORMAT_TO(stream)                                      \
-    va_list arguments;                                         \
-    va_start(arguments, format);                               \
-    int size = __wrap_vfprintf(stream, format, arguments);     \
-    va_end(arguments);                                         \
+#define FORMAT_TO(stream)                                  \
+    va_list arguments;                                     \
+    va_start(arguments, format);                           \
+    int size = __wrap_vfprintf(stream, format, arguments); \
+    va_end(arguments);                                     \
     return size
 
 KY_HIDDEN int __wrap_printf(const char *format, ...) { FORMAT_TO(stdout); }
@@ -80,12 +80,16 @@ KY_HIDDEN int __wrap_putchar(int character) { return __wrap_fputc(character, std
 KY_HIDDEN int __wrap_puts(const char *text) { return __wrap_printf("%s\n", text); }
 
 const ky_redirect *ky_get_redirects(void) {
-#define REDIRECT(name) {#name, (ky_function)__wrap_##name}
+#define REDIRECT(name)                    \
+    {                                     \
+        #name, (ky_function)__wrap_##name \
+    }
     static const ky_redirect redirects[] = {
-        REDIRECT(printf), REDIRECT(fprintf), REDIRECT(vprintf), REDIRECT(vfprintf),
-        REDIRECT(__printf_chk), REDIRECT(__fprintf_chk), REDIRECT(__vprintf_chk),
-        REDIRECT(__vfprintf_chk), REDIRECT(puts), REDIRECT(fputs), REDIRECT(putchar),
-        REDIRECT(putc), REDIRECT(fputc), REDIRECT(fwrite), {NULL, NULL},
+        REDIRECT(printf),        REDIRECT(fprintf),        REDIRECT(vprintf),
+        REDIRECT(vfprintf),      REDIRECT(__printf_chk),   REDIRECT(__fprintf_chk),
+        REDIRECT(__vprintf_chk), REDIRECT(__vfprintf_chk), REDIRECT(puts),
+        REDIRECT(fputs),         REDIRECT(putchar),        REDIRECT(putc),
+        REDIRECT(fputc),         REDIRECT(fwrite),         {NULL, NULL},
     };
     return redirects;
 }

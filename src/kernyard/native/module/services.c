@@ -43,9 +43,7 @@ void ky_barrier(void) {
     if (CONNECTED) CORE(barrier);
 }
 
-void *ky_workspace(size_t bytes, size_t alignment) {
-    return CONNECTED ? CORE(workspace, bytes, alignment) : NULL;
-}
+void *ky_workspace(size_t bytes, size_t alignment) { return CONNECTED ? CORE(workspace, bytes, alignment) : NULL; }
 
 void ky_call_import(uint32_t id, const ky_prototype *prototype, ky_slot *frame) {
     if (CONNECTED) CORE(import, id, prototype, frame);

@@ -8,7 +8,11 @@
 #define KY_TVM_ALIGNMENT 64 /* compiled code assumes it of every tensor, and never checks */
 
 enum {
-    KY_TVM_NONE = 0, KY_TVM_INT = 1, KY_TVM_BOOL = 2, KY_TVM_FLOAT = 3, KY_TVM_POINTER = 4,
+    KY_TVM_NONE = 0,
+    KY_TVM_INT = 1,
+    KY_TVM_BOOL = 2,
+    KY_TVM_FLOAT = 3,
+    KY_TVM_POINTER = 4,
     KY_TVM_TENSOR = 7,
     KY_TVM_ANY = -1, /* only for a result whose type is not known beforehand */
 };
@@ -16,7 +20,11 @@ enum {
 typedef struct ky_tvm_any {
     int32_t type;
     uint32_t zero;
-    union { int64_t integer; double real; void *pointer; };
+    union {
+        int64_t integer;
+        double real;
+        void *pointer;
+    };
 } ky_tvm_any;
 
 typedef struct ky_tvm_dtype {

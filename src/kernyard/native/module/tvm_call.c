@@ -70,7 +70,8 @@ static void copy_back(const operand *all, uint32_t count) {
         for (uint32_t j = 0; j < count; j++) {
             if (!overlap_partly(&all[i], &all[j]) || !was_changed(&all[i])) continue;
             ky_error("arguments #%d and #%d overlap and one was written, but TVM's alignment of 64 bytes "
-                     "needed a copy that hid the overlap; pass separate arrays", (int)i, (int)j);
+                     "needed a copy that hid the overlap; pass separate arrays",
+                     (int)i, (int)j);
             return;
         }
     }

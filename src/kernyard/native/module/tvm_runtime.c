@@ -150,7 +150,8 @@ static int launch_tasks(task_function *function, void *context, int wanted_count
 static int find_function(void *module, const char *name, void **function) {
     (void)module, (void)function;
     ky_error("it calls the packed function %s, which only TVM's own runtime has; "
-             "compile for the target llvm, without external libraries", name);
+             "compile for the target llvm, without external libraries",
+             name);
     return -1;
 }
 
@@ -167,9 +168,9 @@ static int register_symbol(const char *name, void *symbol) {
 }
 
 /* Code either calls a function by name, or calls through a weak variable that starts as NULL. */
-#define PROVIDE(name, function)                                                               \
-    __typeof__(function) TVM##name __attribute__((weak, alias(#function))) KY_HIDDEN;         \
-    KY_HIDDEN __typeof__(function) *__TVM##name = function;                                   \
+#define PROVIDE(name, function)                                                              \
+    __typeof__(function) TVM##name __attribute__((weak, alias(#function))) KY_HIDDEN;        \
+    KY_HIDDEN __typeof__(function) *__TVM##name = function;                                  \
     __typeof__(function) ky_##name __attribute__((alias(#function), visibility("default"))); \
     __attribute__((visibility("default"))) __typeof__(function) *__ky_##name = function
 

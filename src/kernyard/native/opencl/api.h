@@ -120,86 +120,81 @@ typedef void (*ky_cl_built)(cl_program, void *);
 #define KY_CL_FORMAT cl_ulong, const cl_image_format *
 
 /* Each function's place in the loader's dispatch table, result, name and parameters. */
-#define KY_CL_FUNCTIONS(X)                                                                                    \
-    X(3, cl_int, GetDeviceInfo, cl_device_id, KY_CL_INFO)                                                     \
-    X(9, cl_command_queue, CreateCommandQueue, cl_context, cl_device_id, cl_ulong, cl_int *)                  \
-    X(10, cl_int, RetainCommandQueue, cl_command_queue)                                                       \
-    X(11, cl_int, ReleaseCommandQueue, cl_command_queue)                                                      \
-    X(12, cl_int, GetCommandQueueInfo, cl_command_queue, KY_CL_INFO)                                          \
-    X(14, cl_mem, CreateBuffer, cl_context, cl_ulong, size_t, void *, cl_int *)                               \
-    X(15, cl_mem, CreateImage2D, cl_context, KY_CL_FORMAT, size_t, size_t, size_t, void *, cl_int *)          \
-    X(16, cl_mem, CreateImage3D, cl_context, KY_CL_FORMAT, size_t, size_t, size_t, size_t, size_t, void *,    \
-      cl_int *)                                                                                               \
-    X(18, cl_int, ReleaseMemObject, cl_mem)                                                                   \
-    X(20, cl_int, GetMemObjectInfo, cl_mem, KY_CL_INFO)                                                       \
-    X(21, cl_int, GetImageInfo, cl_mem, KY_CL_INFO)                                                           \
-    X(22, cl_sampler, CreateSampler, cl_context, cl_uint, cl_uint, cl_uint, cl_int *)                         \
-    X(23, cl_int, RetainSampler, cl_sampler)                                                                  \
-    X(24, cl_int, ReleaseSampler, cl_sampler)                                                                 \
-    X(25, cl_int, GetSamplerInfo, cl_sampler, KY_CL_INFO)                                                     \
-    X(26, cl_program, CreateProgramWithSource, cl_context, cl_uint, const char **, const size_t *, cl_int *)  \
-    X(27, cl_program, CreateProgramWithBinary, cl_context, KY_CL_DEVICES, const size_t *,                     \
-      const unsigned char **, cl_int *, cl_int *)                                                             \
-    X(28, cl_int, RetainProgram, cl_program)                                                                  \
-    X(29, cl_int, ReleaseProgram, cl_program)                                                                 \
-    X(30, cl_int, BuildProgram, cl_program, KY_CL_DEVICES, const char *, ky_cl_built, void *)                 \
-    X(32, cl_int, GetProgramInfo, cl_program, KY_CL_INFO)                                                     \
-    X(33, cl_int, GetProgramBuildInfo, cl_program, cl_device_id, KY_CL_INFO)                                  \
-    X(34, cl_kernel, CreateKernel, cl_program, const char *, cl_int *)                                        \
-    X(35, cl_int, CreateKernelsInProgram, cl_program, cl_uint, cl_kernel *, cl_uint *)                        \
-    X(36, cl_int, RetainKernel, cl_kernel)                                                                    \
-    X(37, cl_int, ReleaseKernel, cl_kernel)                                                                   \
-    X(38, cl_int, SetKernelArg, cl_kernel, cl_uint, size_t, const void *)                                     \
-    X(39, cl_int, GetKernelInfo, cl_kernel, KY_CL_INFO)                                                       \
-    X(40, cl_int, GetKernelWorkGroupInfo, cl_kernel, cl_device_id, KY_CL_INFO)                                \
-    X(42, cl_int, GetEventInfo, cl_event, KY_CL_INFO)                                                         \
-    X(43, cl_int, RetainEvent, cl_event)                                                                      \
-    X(44, cl_int, ReleaseEvent, cl_event)                                                                     \
-    X(45, cl_int, GetEventProfilingInfo, cl_event, KY_CL_INFO)                                                \
-    X(46, cl_int, Flush, cl_command_queue)                                                                    \
-    X(48, cl_int, EnqueueReadBuffer, cl_command_queue, cl_mem, cl_uint, size_t, size_t, void *, KY_CL_WAIT)   \
-    X(50, cl_int, EnqueueCopyBuffer, cl_command_queue, cl_mem, cl_mem, size_t, size_t, size_t, KY_CL_WAIT)    \
-    X(51, cl_int, EnqueueReadImage, cl_command_queue, cl_mem, cl_uint, KY_CL_SIZES, size_t, size_t, void *,   \
-      KY_CL_WAIT)                                                                                             \
-    X(53, cl_int, EnqueueCopyImage, cl_command_queue, cl_mem, cl_mem, KY_CL_SIZES, const size_t *,            \
-      KY_CL_WAIT)                                                                                             \
-    X(59, cl_int, EnqueueNDRangeKernel, cl_command_queue, cl_kernel, cl_uint, KY_CL_SIZES, const size_t *,    \
-      KY_CL_WAIT)                                                                                             \
-    X(60, cl_int, EnqueueTask, cl_command_queue, cl_kernel, KY_CL_WAIT)                                       \
-    X(66, cl_mem, CreateFromGLBuffer, cl_context, cl_ulong, cl_uint, cl_int *)                                \
-    X(81, cl_int, SetEventCallback, cl_event, cl_int, void (*)(cl_event, cl_int, void *), void *)             \
-    X(82, cl_mem, CreateSubBuffer, cl_mem, cl_ulong, cl_uint, const void *, cl_int *)                         \
-    X(83, cl_int, SetMemObjectDestructorCallback, cl_mem, void (*)(cl_mem, void *), void *)                   \
-    X(84, cl_event, CreateUserEvent, cl_context, cl_int *)                                                    \
-    X(85, cl_int, SetUserEventStatus, cl_event, cl_int)                                                       \
-    X(96, cl_mem, CreateImage, cl_context, KY_CL_FORMAT, const cl_image_desc *, void *, cl_int *)             \
-    X(97, cl_program, CreateProgramWithBuiltInKernels, cl_context, KY_CL_DEVICES, const char *, cl_int *)     \
-    X(98, cl_int, CompileProgram, cl_program, KY_CL_DEVICES, const char *, cl_uint, const cl_program *,       \
-      const char **, ky_cl_built, void *)                                                                     \
-    X(99, cl_program, LinkProgram, cl_context, KY_CL_DEVICES, const char *, cl_uint, const cl_program *,      \
-      ky_cl_built, void *, cl_int *)                                                                          \
-    X(101, cl_int, GetKernelArgInfo, cl_kernel, cl_uint, KY_CL_INFO)                                          \
-    X(105, cl_int, EnqueueMarkerWithWaitList, cl_command_queue, KY_CL_WAIT)                                   \
-    X(107, void *, GetExtensionFunctionAddressForPlatform, cl_platform_id, const char *)                      \
-    X(108, cl_mem, CreateFromGLTexture, cl_context, cl_ulong, cl_uint, cl_int, cl_uint, cl_int *)             \
-    X(123, cl_command_queue, CreateCommandQueueWithProperties, cl_context, cl_device_id, const cl_ulong *,    \
-      cl_int *)                                                                                               \
-    X(124, cl_mem, CreatePipe, cl_context, cl_ulong, cl_uint, cl_uint, const intptr_t *, cl_int *)            \
-    X(126, void *, SVMAlloc, cl_context, cl_ulong, size_t, cl_uint)                                           \
-    X(127, void, SVMFree, cl_context, void *)                                                                 \
-    X(128, cl_int, EnqueueSVMFree, cl_command_queue, cl_uint, void **,                                        \
-      void (*)(cl_command_queue, cl_uint, void **, void *), void *, KY_CL_WAIT)                               \
-    X(129, cl_int, EnqueueSVMMemcpy, cl_command_queue, cl_uint, void *, const void *, size_t, KY_CL_WAIT)     \
-    X(133, cl_sampler, CreateSamplerWithProperties, cl_context, const cl_ulong *, cl_int *)                   \
-    X(134, cl_int, SetKernelArgSVMPointer, cl_kernel, cl_uint, const void *)                                  \
-    X(135, cl_int, SetKernelExecInfo, cl_kernel, cl_uint, size_t, const void *)                               \
-    X(137, cl_kernel, CloneKernel, cl_kernel, cl_int *)                                                       \
-    X(138, cl_program, CreateProgramWithIL, cl_context, const void *, size_t, cl_int *)                       \
-    X(145, cl_int, SetProgramSpecializationConstant, cl_program, cl_uint, size_t, const void *)               \
-    X(146, cl_mem, CreateBufferWithProperties, cl_context, const cl_ulong *, cl_ulong, size_t, void *,        \
-      cl_int *)                                                                                               \
-    X(147, cl_mem, CreateImageWithProperties, cl_context, const cl_ulong *, KY_CL_FORMAT,                     \
-      const cl_image_desc *, void *, cl_int *)
+#define KY_CL_FUNCTIONS(X)                                                                                             \
+    X(3, cl_int, GetDeviceInfo, cl_device_id, KY_CL_INFO)                                                              \
+    X(9, cl_command_queue, CreateCommandQueue, cl_context, cl_device_id, cl_ulong, cl_int *)                           \
+    X(10, cl_int, RetainCommandQueue, cl_command_queue)                                                                \
+    X(11, cl_int, ReleaseCommandQueue, cl_command_queue)                                                               \
+    X(12, cl_int, GetCommandQueueInfo, cl_command_queue, KY_CL_INFO)                                                   \
+    X(14, cl_mem, CreateBuffer, cl_context, cl_ulong, size_t, void *, cl_int *)                                        \
+    X(15, cl_mem, CreateImage2D, cl_context, KY_CL_FORMAT, size_t, size_t, size_t, void *, cl_int *)                   \
+    X(16, cl_mem, CreateImage3D, cl_context, KY_CL_FORMAT, size_t, size_t, size_t, size_t, size_t, void *, cl_int *)   \
+    X(18, cl_int, ReleaseMemObject, cl_mem)                                                                            \
+    X(20, cl_int, GetMemObjectInfo, cl_mem, KY_CL_INFO)                                                                \
+    X(21, cl_int, GetImageInfo, cl_mem, KY_CL_INFO)                                                                    \
+    X(22, cl_sampler, CreateSampler, cl_context, cl_uint, cl_uint, cl_uint, cl_int *)                                  \
+    X(23, cl_int, RetainSampler, cl_sampler)                                                                           \
+    X(24, cl_int, ReleaseSampler, cl_sampler)                                                                          \
+    X(25, cl_int, GetSamplerInfo, cl_sampler, KY_CL_INFO)                                                              \
+    X(26, cl_program, CreateProgramWithSource, cl_context, cl_uint, const char **, const size_t *, cl_int *)           \
+    X(27, cl_program, CreateProgramWithBinary, cl_context, KY_CL_DEVICES, const size_t *, const unsigned char **,      \
+      cl_int *, cl_int *)                                                                                              \
+    X(28, cl_int, RetainProgram, cl_program)                                                                           \
+    X(29, cl_int, ReleaseProgram, cl_program)                                                                          \
+    X(30, cl_int, BuildProgram, cl_program, KY_CL_DEVICES, const char *, ky_cl_built, void *)                          \
+    X(32, cl_int, GetProgramInfo, cl_program, KY_CL_INFO)                                                              \
+    X(33, cl_int, GetProgramBuildInfo, cl_program, cl_device_id, KY_CL_INFO)                                           \
+    X(34, cl_kernel, CreateKernel, cl_program, const char *, cl_int *)                                                 \
+    X(35, cl_int, CreateKernelsInProgram, cl_program, cl_uint, cl_kernel *, cl_uint *)                                 \
+    X(36, cl_int, RetainKernel, cl_kernel)                                                                             \
+    X(37, cl_int, ReleaseKernel, cl_kernel)                                                                            \
+    X(38, cl_int, SetKernelArg, cl_kernel, cl_uint, size_t, const void *)                                              \
+    X(39, cl_int, GetKernelInfo, cl_kernel, KY_CL_INFO)                                                                \
+    X(40, cl_int, GetKernelWorkGroupInfo, cl_kernel, cl_device_id, KY_CL_INFO)                                         \
+    X(42, cl_int, GetEventInfo, cl_event, KY_CL_INFO)                                                                  \
+    X(43, cl_int, RetainEvent, cl_event)                                                                               \
+    X(44, cl_int, ReleaseEvent, cl_event)                                                                              \
+    X(45, cl_int, GetEventProfilingInfo, cl_event, KY_CL_INFO)                                                         \
+    X(46, cl_int, Flush, cl_command_queue)                                                                             \
+    X(48, cl_int, EnqueueReadBuffer, cl_command_queue, cl_mem, cl_uint, size_t, size_t, void *, KY_CL_WAIT)            \
+    X(50, cl_int, EnqueueCopyBuffer, cl_command_queue, cl_mem, cl_mem, size_t, size_t, size_t, KY_CL_WAIT)             \
+    X(51, cl_int, EnqueueReadImage, cl_command_queue, cl_mem, cl_uint, KY_CL_SIZES, size_t, size_t, void *,            \
+      KY_CL_WAIT)                                                                                                      \
+    X(53, cl_int, EnqueueCopyImage, cl_command_queue, cl_mem, cl_mem, KY_CL_SIZES, const size_t *, KY_CL_WAIT)         \
+    X(59, cl_int, EnqueueNDRangeKernel, cl_command_queue, cl_kernel, cl_uint, KY_CL_SIZES, const size_t *, KY_CL_WAIT) \
+    X(60, cl_int, EnqueueTask, cl_command_queue, cl_kernel, KY_CL_WAIT)                                                \
+    X(66, cl_mem, CreateFromGLBuffer, cl_context, cl_ulong, cl_uint, cl_int *)                                         \
+    X(81, cl_int, SetEventCallback, cl_event, cl_int, void (*)(cl_event, cl_int, void *), void *)                      \
+    X(82, cl_mem, CreateSubBuffer, cl_mem, cl_ulong, cl_uint, const void *, cl_int *)                                  \
+    X(83, cl_int, SetMemObjectDestructorCallback, cl_mem, void (*)(cl_mem, void *), void *)                            \
+    X(84, cl_event, CreateUserEvent, cl_context, cl_int *)                                                             \
+    X(85, cl_int, SetUserEventStatus, cl_event, cl_int)                                                                \
+    X(96, cl_mem, CreateImage, cl_context, KY_CL_FORMAT, const cl_image_desc *, void *, cl_int *)                      \
+    X(97, cl_program, CreateProgramWithBuiltInKernels, cl_context, KY_CL_DEVICES, const char *, cl_int *)              \
+    X(98, cl_int, CompileProgram, cl_program, KY_CL_DEVICES, const char *, cl_uint, const cl_program *, const char **, \
+      ky_cl_built, void *)                                                                                             \
+    X(99, cl_program, LinkProgram, cl_context, KY_CL_DEVICES, const char *, cl_uint, const cl_program *, ky_cl_built,  \
+      void *, cl_int *)                                                                                                \
+    X(101, cl_int, GetKernelArgInfo, cl_kernel, cl_uint, KY_CL_INFO)                                                   \
+    X(105, cl_int, EnqueueMarkerWithWaitList, cl_command_queue, KY_CL_WAIT)                                            \
+    X(107, void *, GetExtensionFunctionAddressForPlatform, cl_platform_id, const char *)                               \
+    X(108, cl_mem, CreateFromGLTexture, cl_context, cl_ulong, cl_uint, cl_int, cl_uint, cl_int *)                      \
+    X(123, cl_command_queue, CreateCommandQueueWithProperties, cl_context, cl_device_id, const cl_ulong *, cl_int *)   \
+    X(124, cl_mem, CreatePipe, cl_context, cl_ulong, cl_uint, cl_uint, const intptr_t *, cl_int *)                     \
+    X(126, void *, SVMAlloc, cl_context, cl_ulong, size_t, cl_uint)                                                    \
+    X(127, void, SVMFree, cl_context, void *)                                                                          \
+    X(128, cl_int, EnqueueSVMFree, cl_command_queue, cl_uint, void **,                                                 \
+      void (*)(cl_command_queue, cl_uint, void **, void *), void *, KY_CL_WAIT)                                        \
+    X(129, cl_int, EnqueueSVMMemcpy, cl_command_queue, cl_uint, void *, const void *, size_t, KY_CL_WAIT)              \
+    X(133, cl_sampler, CreateSamplerWithProperties, cl_context, const cl_ulong *, cl_int *)                            \
+    X(134, cl_int, SetKernelArgSVMPointer, cl_kernel, cl_uint, const void *)                                           \
+    X(135, cl_int, SetKernelExecInfo, cl_kernel, cl_uint, size_t, const void *)                                        \
+    X(137, cl_kernel, CloneKernel, cl_kernel, cl_int *)                                                                \
+    X(138, cl_program, CreateProgramWithIL, cl_context, const void *, size_t, cl_int *)                                \
+    X(145, cl_int, SetProgramSpecializationConstant, cl_program, cl_uint, size_t, const void *)                        \
+    X(146, cl_mem, CreateBufferWithProperties, cl_context, const cl_ulong *, cl_ulong, size_t, void *, cl_int *)       \
+    X(147, cl_mem, CreateImageWithProperties, cl_context, const cl_ulong *, KY_CL_FORMAT, const cl_image_desc *,       \
+      void *, cl_int *)
 
 enum { KY_CL_TABLE_LENGTH = 149 };
 
@@ -216,13 +211,13 @@ extern KY_HIDDEN ky_cl_api cl;
 #define KY_CL_GET(function, variable, ...) cl.function(__VA_ARGS__, sizeof(variable), &(variable), NULL)
 
 /* The same for a string, which is left empty on failure and is freed by the caller. */
-#define KY_CL_GET_STRING(function, ...)                                       \
-    ({                                                                        \
-        size_t size_ = 0;                                                     \
-        if (cl.function(__VA_ARGS__, 0, NULL, &size_)) size_ = 0;             \
-        char *text_ = ky_cl_allocate(size_ + 1);                              \
+#define KY_CL_GET_STRING(function, ...)                                        \
+    ({                                                                         \
+        size_t size_ = 0;                                                      \
+        if (cl.function(__VA_ARGS__, 0, NULL, &size_)) size_ = 0;              \
+        char *text_ = ky_cl_allocate(size_ + 1);                               \
         if (size_ && cl.function(__VA_ARGS__, size_, text_, NULL)) *text_ = 0; \
-        text_;                                                                \
+        text_;                                                                 \
     })
 
 #endif

@@ -46,8 +46,7 @@ static void describe_unit(ky_text *to, const ky_cl_unit *unit) {
     ky_text_format(to, "{\"constants\":[");
     for (const ky_cl_constant *constant = unit->constants; constant; constant = constant->next) {
         ky_text_separate(to);
-        ky_text_format(to, "[%u,%zu,%llu]", constant->id, constant->size,
-                       (unsigned long long)constant->value);
+        ky_text_format(to, "[%u,%zu,%llu]", constant->id, constant->size, (unsigned long long)constant->value);
     }
     ky_text_format(to, "]");
     add_string(to, "options", unit->options);
@@ -56,9 +55,8 @@ static void describe_unit(ky_text *to, const ky_cl_unit *unit) {
 
 /* NULL if a file cannot be written, which stops the capture. */
 static stored_program *store_program(const ky_cl_launch *launch) {
-    static const char *const roles[] = {"source", "binary", "il", "built-in"}, *const suffixes[] = {
-                                                                                   "cl", "clbin", "spv",
-                                                                                   "txt"};
+    static const char *const roles[] = {"source", "binary", "il", "built-in"}, *const suffixes[] = {"cl", "clbin",
+                                                                                                    "spv", "txt"};
     ky_cl_program *program = launch->kernel->program;
     const char *name = launch->kernel->named->name;
     stored_program *stored = ky_cl_find_memo(program, drop_stored, launch->device, name);
@@ -102,8 +100,8 @@ static dtype_name name_of(ky_dtype dtype) {
 }
 
 /* Adds an array to the record, and to the values if there are any. */
-static void add_array(capture *c, ky_text *values, int is_after, const char *name, const ky_cl_view *view,
-                      size_t block, size_t offset, size_t size) {
+static void add_array(capture *c, ky_text *values, int is_after, const char *name, const ky_cl_view *view, size_t block,
+                      size_t offset, size_t size) {
     dtype_name dtype = name_of(view->dtype);
     ky_array array = {name, dtype.text, view->rank, view->shape, size, block, offset};
     const char *data = c->job.memory + (is_after ? c->operands.size : 0) + view->place;
@@ -150,8 +148,7 @@ static void add_value(ky_text *to, const ky_cl_operand *operand, const ky_cl_par
 }
 
 static void add_details(capture *c) {
-    static const char *const kinds[] = {"value",  "null", "local", "sampler",
-                                        "buffer", "svm",  "image", "opaque"};
+    static const char *const kinds[] = {"value", "null", "local", "sampler", "buffer", "svm", "image", "opaque"};
     static const char *const size_names[] = {"global_size", "local_size", "global_offset"};
     ky_text *to = &c->record.details;
     ky_text_format(to, "%s,\"parameters\":[", c->program->details);
@@ -185,8 +182,7 @@ static void add_inputs(capture *c) {
         if (ky_cl_has_block(operand)) add_operand_array(c, i, 0);
         else add_value(&record->inputs, operand, parameter);
         if (operand->problem) ky_record_incomplete(record, "%s %s", parameter->name, operand->problem);
-        if (!ky_cl_has_block(operand) || (parameter->item && parameter->dtype.size < sizeof(void *)))
-            continue;
+        if (!ky_cl_has_block(operand) || (parameter->item && parameter->dtype.size < sizeof(void *))) continue;
         const ky_cl_block *block = &c->operands.blocks[operand->block];
         if (ky_cl_holds_svm_pointer(c->job.memory + block->place, block->size))
             ky_record_incomplete(record, "%s holds pointers into SVM", parameter->name);
@@ -195,8 +191,7 @@ static void add_inputs(capture *c) {
     if (c->program->lacks_header)
         ky_record_incomplete(record, "its source includes a header that a macro names, or too many");
     if (c->program->lacks_code) ky_record_incomplete(record, "its program's code is unknown");
-    for (const struct stored_unit *unit = c->program->units; unit < c->program->units + c->program->count;
-         unit++)
+    for (const struct stored_unit *unit = c->program->units; unit < c->program->units + c->program->count; unit++)
         ky_record_file(record, unit->name, unit->role, unit->hash);
     add_details(c);
     c->has_inputs = 1;
@@ -224,10 +219,8 @@ static void write_launch(capture *c) {
 static void finish(ky_cl_job *job) {
     capture *c = (capture *)job;
     const char *failure = job->failure;
-    if (!failure && job->status && !c->has_inputs)
-        failure = "it failed, or so did a command that it waited for";
-    if (failure && !job->is_refused)
-        ky_run_note("notice", "a launch of %s is not captured: %s", c->name, failure);
+    if (!failure && job->status && !c->has_inputs) failure = "it failed, or so did a command that it waited for";
+    if (failure && !job->is_refused) ky_run_note("notice", "a launch of %s is not captured: %s", c->name, failure);
     if (failure || job->is_refused) ky_writer_discard(&c->record.writer);
     else write_launch(c);
     ky_record_end(&c->record);

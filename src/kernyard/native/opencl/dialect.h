@@ -39,11 +39,11 @@ typedef struct ky_opaque *sampler_t, *queue_t, *image1d_t, *image1d_array_t, *im
     *image2d_array_t, *image2d_depth_t, *image2d_array_depth_t, *image3d_t;
 
 #define KY_VECTOR(name, bytes) typedef char name __attribute__((vector_size(bytes), aligned(bytes)));
-#define KY_VECTORS(item, bytes)    \
-    KY_VECTOR(item##2, 2 * bytes)  \
-    KY_VECTOR(item##3, 4 * bytes)  \
-    KY_VECTOR(item##4, 4 * bytes)  \
-    KY_VECTOR(item##8, 8 * bytes)  \
+#define KY_VECTORS(item, bytes)   \
+    KY_VECTOR(item##2, 2 * bytes) \
+    KY_VECTOR(item##3, 4 * bytes) \
+    KY_VECTOR(item##4, 4 * bytes) \
+    KY_VECTOR(item##8, 8 * bytes) \
     KY_VECTOR(item##16, 16 * bytes)
 KY_VECTORS(char, 1)
 KY_VECTORS(uchar, 1)

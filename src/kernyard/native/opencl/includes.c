@@ -55,8 +55,7 @@ static char *read_file(const char *directory, size_t length, const char *name, c
     return text;
 }
 
-static char *find_header(const expansion *e, const file *includer, const char *name, int is_quoted,
-                         char *path) {
+static char *find_header(const expansion *e, const file *includer, const char *name, int is_quoted, char *path) {
     for (size_t i = 0; i < e->header_count; i++) {
         if (strcmp(e->headers[i].name, name)) continue;
         snprintf(path, PATH_MAX, "%s", name);
@@ -128,8 +127,7 @@ static void expand(expansion *e, const file *source) {
             rest = include(e, source, operand);
         } else if (!is_in_comment && source->depth && (operand = directive(line, "pragma")) &&
                    !strncmp(operand, "once", 4)) {
-            unsigned long long sum =
-                ky_checksum_finish(ky_checksum_start(), source->text, strlen(source->text));
+            unsigned long long sum = ky_checksum_finish(ky_checksum_start(), source->text, strlen(source->text));
             ky_text_format(e->out, "#ifndef ONCE_%llX\n#define ONCE_%llX", sum, sum);
             rest = operand + 4;
             open_guards++;

@@ -21,8 +21,7 @@ static ky_kernel *find_name(const char *name) {
     while (known && strcmp(known->kernel.name, name)) known = known->next;
     if (!known) {
         known = ky_cl_allocate(sizeof *known);
-        *known =
-            (known_name){{.runtime = "opencl", .name = ky_cl_copy_string(name)}, ky_run_matches(name), names};
+        *known = (known_name){{.runtime = "opencl", .name = ky_cl_copy_string(name)}, ky_run_matches(name), names};
         names = known;
         ky_run_note("name", "%s", name);
     }

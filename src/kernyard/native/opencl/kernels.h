@@ -47,11 +47,10 @@ typedef struct ky_cl_launch {
 } ky_cl_launch;
 
 /* As the program asked for, but for the kernel and the events. */
-static inline cl_int ky_cl_enqueue(const ky_cl_launch *l, cl_kernel kernel, cl_uint wait_count,
-                                   const cl_event *waits, cl_event *event) {
+static inline cl_int ky_cl_enqueue(const ky_cl_launch *l, cl_kernel kernel, cl_uint wait_count, const cl_event *waits,
+                                   cl_event *event) {
     if (l->is_task) return cl.EnqueueTask(l->queue, kernel, wait_count, waits, event);
-    return cl.EnqueueNDRangeKernel(l->queue, kernel, l->rank, l->offset, l->global, l->local, wait_count,
-                                   waits, event);
+    return cl.EnqueueNDRangeKernel(l->queue, kernel, l->rank, l->offset, l->global, l->local, wait_count, waits, event);
 }
 
 static inline cl_int ky_cl_pass_on(const ky_cl_launch *l, cl_kernel kernel) {

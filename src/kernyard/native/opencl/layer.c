@@ -26,17 +26,15 @@ static __attribute__((noinline)) cl_int handle(ky_cl_launch *launch) {
     return status;
 }
 
-static __attribute__((noinline)) cl_int enqueue_watched(cl_command_queue queue, cl_kernel kernel,
-                                                        cl_uint rank, const size_t *offset,
-                                                        const size_t *global, const size_t *local,
-                                                        cl_uint count, const cl_event *waits,
-                                                        cl_event *event) {
+static __attribute__((noinline)) cl_int enqueue_watched(cl_command_queue queue, cl_kernel kernel, cl_uint rank,
+                                                        const size_t *offset, const size_t *global, const size_t *local,
+                                                        cl_uint count, const cl_event *waits, cl_event *event) {
     ky_cl_kernel *watched = ky_map_find(&ky_cl_kernels, kernel);
     uint64_t id = ky_run_count(watched->named);
     if (!ky_run_chooses(id))
         return cl.EnqueueNDRangeKernel(queue, kernel, rank, offset, global, local, count, waits, event);
-    return handle(&(ky_cl_launch){queue, kernel, rank, offset, global, local, count, waits, event, 0, watched,
-                                  id, NULL});
+    return handle(
+        &(ky_cl_launch){queue, kernel, rank, offset, global, local, count, waits, event, 0, watched, id, NULL});
 }
 
 /* Both calls are jumps, so a kernel that is not watched costs one lookup. */
@@ -54,8 +52,7 @@ static cl_int enqueue_task(cl_command_queue queue, cl_kernel kernel, cl_uint cou
     ky_cl_kernel *watched = ky_map_find(&ky_cl_kernels, kernel);
     uint64_t id = watched ? ky_run_count(watched->named) : 0;
     if (!watched || !ky_run_chooses(id)) return cl.EnqueueTask(queue, kernel, count, waits, event);
-    return handle(
-        &(ky_cl_launch){queue, kernel, 1, NULL, &one, &one, count, waits, event, 1, watched, id, NULL});
+    return handle(&(ky_cl_launch){queue, kernel, 1, NULL, &one, &one, count, waits, event, 1, watched, id, NULL});
 }
 
 /* An extension's functions go straight to the driver. */
@@ -93,8 +90,7 @@ EXPORTED cl_int clGetLayerInfo(cl_uint what, size_t size, void *value, size_t *n
 /* A process may have several loaders, such as a wheel's and the system's, with tables of different
  * lengths. An object carries its own driver, so the first loader's functions serve for all of them.
  * A loader fills in the entries that are left NULL. */
-static cl_int start(const void *loader, cl_uint length, void *const *below, cl_uint *own_length,
-                    void *const **own) {
+static cl_int start(const void *loader, cl_uint length, void *const *below, cl_uint *own_length, void *const **own) {
     static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
     static void *table[KY_CL_TABLE_LENGTH];
     if (!below || !own_length || !own) return CL_INVALID_VALUE;
@@ -127,8 +123,8 @@ EXPORTED cl_int clInitLayer(cl_uint length, void *const *below, cl_uint *own_len
 }
 
 /* Newer loaders ignore a layer without these two. */
-EXPORTED cl_int clInitLayerWithProperties(cl_uint length, void *const *below, cl_uint *own_length,
-                                          void *const **own, const cl_ulong *properties) {
+EXPORTED cl_int clInitLayerWithProperties(cl_uint length, void *const *below, cl_uint *own_length, void *const **own,
+                                          const cl_ulong *properties) {
     (void)properties;
     return start(__builtin_return_address(0), length, below, own_length, own);
 }

@@ -32,8 +32,7 @@ static cl_mem create_buffer_with(cl_context context, const cl_ulong *properties,
     return note_object(cl.CreateBufferWithProperties(context, properties, flags, size, host, status));
 }
 
-static cl_mem create_sub_buffer(cl_mem parent, cl_ulong flags, cl_uint type, const void *region,
-                                cl_int *status) {
+static cl_mem create_sub_buffer(cl_mem parent, cl_ulong flags, cl_uint type, const void *region, cl_int *status) {
     return note_object(cl.CreateSubBuffer(parent, flags, type, region, status));
 }
 
@@ -43,8 +42,7 @@ static cl_mem create_image(cl_context context, cl_ulong flags, const cl_image_fo
 }
 
 static cl_mem create_image_with(cl_context context, const cl_ulong *properties, cl_ulong flags,
-                                const cl_image_format *format, const cl_image_desc *shape, void *host,
-                                cl_int *status) {
+                                const cl_image_format *format, const cl_image_desc *shape, void *host, cl_int *status) {
     return note_object(cl.CreateImageWithProperties(context, properties, flags, format, shape, host, status));
 }
 
@@ -54,23 +52,21 @@ static cl_mem create_image_2d(cl_context context, cl_ulong flags, const cl_image
 }
 
 static cl_mem create_image_3d(cl_context context, cl_ulong flags, const cl_image_format *format, size_t width,
-                              size_t height, size_t depth, size_t row, size_t slice, void *host,
-                              cl_int *status) {
-    return note_object(
-        cl.CreateImage3D(context, flags, format, width, height, depth, row, slice, host, status));
+                              size_t height, size_t depth, size_t row, size_t slice, void *host, cl_int *status) {
+    return note_object(cl.CreateImage3D(context, flags, format, width, height, depth, row, slice, host, status));
 }
 
 static cl_mem create_from_gl_buffer(cl_context context, cl_ulong flags, cl_uint buffer, cl_int *status) {
     return note_object(cl.CreateFromGLBuffer(context, flags, buffer, status));
 }
 
-static cl_mem create_from_gl_texture(cl_context context, cl_ulong flags, cl_uint target, cl_int level,
-                                     cl_uint texture, cl_int *status) {
+static cl_mem create_from_gl_texture(cl_context context, cl_ulong flags, cl_uint target, cl_int level, cl_uint texture,
+                                     cl_int *status) {
     return note_object(cl.CreateFromGLTexture(context, flags, target, level, texture, status));
 }
 
-static cl_mem create_pipe(cl_context context, cl_ulong flags, cl_uint size, cl_uint count,
-                          const intptr_t *properties, cl_int *status) {
+static cl_mem create_pipe(cl_context context, cl_ulong flags, cl_uint size, cl_uint count, const intptr_t *properties,
+                          cl_int *status) {
     return note_object(cl.CreatePipe(context, flags, size, count, properties, status));
 }
 
@@ -79,8 +75,8 @@ static cl_sampler note_sampler(cl_sampler sampler) {
     return sampler;
 }
 
-static cl_sampler create_sampler(cl_context context, cl_uint is_normalized, cl_uint addressing,
-                                 cl_uint filter, cl_int *status) {
+static cl_sampler create_sampler(cl_context context, cl_uint is_normalized, cl_uint addressing, cl_uint filter,
+                                 cl_int *status) {
     return note_sampler(cl.CreateSampler(context, is_normalized, addressing, filter, status));
 }
 
@@ -132,8 +128,7 @@ int ky_cl_find_svm(const void *pointer, char **start, size_t *size) {
 int ky_cl_holds_svm_pointer(const void *data, size_t size) {
     int holds = 0;
     pthread_mutex_lock(&svm_lock);
-    for (size_t at = 0; allocation_count && !holds && at + sizeof(uintptr_t) <= size;
-         at += sizeof(uintptr_t)) {
+    for (size_t at = 0; allocation_count && !holds && at + sizeof(uintptr_t) <= size; at += sizeof(uintptr_t)) {
         uintptr_t word;
         memcpy(&word, (const char *)data + at, sizeof word);
         holds = word >= allocations->start && allocation_at(word);

@@ -21,9 +21,7 @@ static const char *describe_image(ky_cl_block *block) {
     KY_CL_GET(GetImageInfo, levels, block->object, CL_IMAGE_NUM_MIP_LEVELS);
     KY_CL_GET(GetImageInfo, samples, block->object, CL_IMAGE_NUM_SAMPLES);
     block->region[1] = type == CL_MEM_OBJECT_IMAGE1D_ARRAY ? layers : height ? height : 1;
-    block->region[2] = type == CL_MEM_OBJECT_IMAGE2D_ARRAY ? layers
-                       : type == CL_MEM_OBJECT_IMAGE3D     ? depth
-                                                           : 1;
+    block->region[2] = type == CL_MEM_OBJECT_IMAGE2D_ARRAY ? layers : type == CL_MEM_OBJECT_IMAGE3D ? depth : 1;
     block->size = pixel * block->region[0] * block->region[1] * block->region[2];
     if (!block->size) return "is an image that the driver does not describe";
     return levels > 1 || samples > 1 ? "is an image with several mip levels or samples" : NULL;
@@ -55,9 +53,7 @@ static void resolve_object(ky_cl_operand *operand, ky_cl_block *block, cl_mem ob
         block->image_type = type;
         operand->problem = describe_image(block);
     }
-    operand->kind = operand->problem               ? KY_CL_OPAQUE
-                    : type == CL_MEM_OBJECT_BUFFER ? KY_CL_BUFFER
-                                                   : KY_CL_IMAGE;
+    operand->kind = operand->problem ? KY_CL_OPAQUE : type == CL_MEM_OBJECT_BUFFER ? KY_CL_BUFFER : KY_CL_IMAGE;
     operand->size = block->size;
 }
 
@@ -79,11 +75,10 @@ static void resolve_one(ky_cl_operand *operand, ky_cl_block *block, const ky_cl_
                         const ky_cl_parameter *parameter) {
     void *handle = NULL;
     int is_sampler = !strcmp(parameter->type, "sampler_t"), is_unknown = !parameter->space;
-    int is_memory = parameter->space == CL_KERNEL_ARG_ADDRESS_GLOBAL ||
-                    parameter->space == CL_KERNEL_ARG_ADDRESS_CONSTANT;
+    int is_memory =
+        parameter->space == CL_KERNEL_ARG_ADDRESS_GLOBAL || parameter->space == CL_KERNEL_ARG_ADDRESS_CONSTANT;
     if (setting->data && setting->size == sizeof handle) memcpy(&handle, setting->data, sizeof handle);
-    *operand =
-        (ky_cl_operand){.kind = KY_CL_VALUE, .size = setting->size, .is_written = !parameter->is_read_only};
+    *operand = (ky_cl_operand){.kind = KY_CL_VALUE, .size = setting->size, .is_written = !parameter->is_read_only};
     if (setting->kind == KY_CL_UNSET) {
         operand->kind = KY_CL_OPAQUE;
         operand->problem = "was set through an extension that the layer does not see";
@@ -161,14 +156,12 @@ static void merge_overlaps(ky_cl_operands *operands) {
 static const char *find_hidden_state(const ky_cl_launch *launch) {
     const ky_cl_setting *infos = launch->kernel->exec_infos;
     size_t globals = 0;
-    if (infos[0].size || (infos[1].size && infos[1].data[0]))
-        return "reaches SVM through pointers in its data";
+    if (infos[0].size || (infos[1].size && infos[1].data[0])) return "reaches SVM through pointers in its data";
     KY_CL_GET(GetProgramBuildInfo, globals, launch->kernel->program->handle, launch->device,
               CL_PROGRAM_BUILD_GLOBAL_VARIABLE_TOTAL_SIZE);
     /* Without -cl-std there are only constants, which some drivers count too. */
     const char *standard = strstr(launch->kernel->program->units->options, "-cl-std=");
-    if (globals && standard && strncmp(standard + 8, "CL1", 3))
-        return "may keep state in its program's variables";
+    if (globals && standard && strncmp(standard + 8, "CL1", 3)) return "may keep state in its program's variables";
     return NULL;
 }
 
@@ -177,8 +170,7 @@ ky_cl_operands ky_cl_resolve(const ky_cl_launch *launch, const ky_cl_parameters 
     operands.each = ky_cl_allocate(operands.count * sizeof *operands.each);
     operands.blocks = ky_cl_allocate(operands.count * sizeof *operands.blocks);
     for (size_t i = 0; i < operands.count; i++) {
-        resolve_one(&operands.each[i], &operands.blocks[i], &launch->kernel->arguments[i],
-                    &parameters->each[i]);
+        resolve_one(&operands.each[i], &operands.blocks[i], &launch->kernel->arguments[i], &parameters->each[i]);
         operands.each[i].block = i;
         if (!ky_cl_has_block(&operands.each[i])) operands.blocks[i].size = 0;
     }
@@ -194,9 +186,8 @@ void ky_cl_free_operands(ky_cl_operands *operands) {
 
 static ky_dtype dtype_of_channels(cl_uint type) {
     /* From CL_SNORM_INT8 to CL_FLOAT; the packed ones are single words. */
-    static const ky_dtype types[] = {{'i', 1}, {'i', 2}, {'u', 1}, {'u', 2}, {'u', 2},
-                                     {'u', 2}, {'u', 4}, {'i', 1}, {'i', 2}, {'i', 4},
-                                     {'u', 1}, {'u', 2}, {'u', 4}, {'f', 2}, {'f', 4}};
+    static const ky_dtype types[] = {{'i', 1}, {'i', 2}, {'u', 1}, {'u', 2}, {'u', 2}, {'u', 2}, {'u', 4}, {'i', 1},
+                                     {'i', 2}, {'i', 4}, {'u', 1}, {'u', 2}, {'u', 4}, {'f', 2}, {'f', 4}};
     cl_uint index = type - CL_SNORM_INT8;
     return index < sizeof types / sizeof *types ? types[index] : (ky_dtype){'u', 1};
 }

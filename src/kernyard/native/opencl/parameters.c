@@ -40,24 +40,22 @@ static size_t number_of_type(const char *name) {
     for (size_t i = 0; i < SCALARS * WIDTHS; i++) {
         char spelled[16];
         snprintf(spelled, sizeof spelled, "%s%s", scalars[i / WIDTHS].name, lane_suffixes[i % WIDTHS]);
-        if (is_unsigned ? *spelled == 'u' && !strcmp(spelled + 1, name + 9) : !strcmp(spelled, name))
-            return i + 1;
+        if (is_unsigned ? *spelled == 'u' && !strcmp(spelled + 1, name + 9) : !strcmp(spelled, name)) return i + 1;
     }
     return 0;
 }
 
 static int may_be_typedef(const ky_cl_parameter *parameter) {
     const char *type = parameter->type;
-    int is_object = !parameter->is_pointer &&
-                    (parameter->space != CL_KERNEL_ARG_ADDRESS_PRIVATE || !strcmp(type, "sampler_t"));
+    int is_object =
+        !parameter->is_pointer && (parameter->space != CL_KERNEL_ARG_ADDRESS_PRIVATE || !strcmp(type, "sampler_t"));
     return !parameter->item && !is_object && *type && strcmp(type, "void") && !strpbrk(type, " *([");
 }
 
 /* The driver names a typedef but not what it stands for. So each becomes a kernel whose required
  * work-group size, which can be asked for without running it, is the number of the type. */
 static void write_probes(ky_text *code, const ky_cl_parameters *parameters) {
-    ky_text_format(
-        code, "\n#define KY_IS(type, other, number) + number * __builtin_types_compatible_p(type, other)\n");
+    ky_text_format(code, "\n#define KY_IS(type, other, number) + number * __builtin_types_compatible_p(type, other)\n");
     for (size_t i = 0; i < SCALARS; i++) {
         const struct scalar *scalar = &scalars[i];
         if (scalar->extension) {
@@ -67,8 +65,7 @@ static void write_probes(ky_text *code, const ky_cl_parameters *parameters) {
         }
         ky_text_format(code, "#define KY_IS_%s(type)", scalar->name);
         for (size_t j = 0; j < WIDTHS; j++)
-            ky_text_format(code, " KY_IS(type, %s%s, %zu)", scalar->name, lane_suffixes[j],
-                           i * WIDTHS + j + 1);
+            ky_text_format(code, " KY_IS(type, %s%s, %zu)", scalar->name, lane_suffixes[j], i * WIDTHS + j + 1);
         ky_text_format(code, scalar->extension ? "\n#endif\n" : "\n");
     }
     for (cl_uint p = 0; p < parameters->count; p++) {
@@ -138,8 +135,7 @@ void ky_cl_read_parameters(ky_cl_parameters *parameters, const ky_cl_program *pr
 }
 
 void ky_cl_free_parameters(ky_cl_parameters *parameters) {
-    for (cl_uint i = 0; i < parameters->count; i++)
-        free(parameters->each[i].name), free(parameters->each[i].type);
+    for (cl_uint i = 0; i < parameters->count; i++) free(parameters->each[i].name), free(parameters->each[i].type);
     free(parameters->each);
 }
 
@@ -159,15 +155,13 @@ static cl_kernel make_telling_twin(ky_cl_program *program, cl_device_id device, 
     if (!built) {
         ky_text log = {0};
         built = ky_cl_add_memo(program, drop_side_build, device, "", sizeof *built);
-        built->handle =
-            ky_cl_build_variant(program, device, &(ky_cl_variant){.options = KY_CL_ARGUMENT_INFO}, &log);
+        built->handle = ky_cl_build_variant(program, device, &(ky_cl_variant){.options = KY_CL_ARGUMENT_INFO}, &log);
         ky_text_free(&log);
     }
     return built->handle ? cl.CreateKernel(built->handle, name, NULL) : NULL;
 }
 
-ky_cl_parameters *ky_cl_parameters_of(ky_cl_program *program, cl_device_id device, cl_kernel kernel,
-                                      const char *name) {
+ky_cl_parameters *ky_cl_parameters_of(ky_cl_program *program, cl_device_id device, cl_kernel kernel, const char *name) {
     ky_cl_parameters *known = ky_cl_find_memo(program, drop_parameters, device, name);
     if (known) return known;
     size_t home = ky_cl_home_unit(program, name);
@@ -188,10 +182,8 @@ void ky_cl_show_parameter(ky_text *out, const ky_cl_parameter *parameter) {
     static const char *const spaces[] = {"__global ", "__local ", "__constant "};
     cl_uint space = parameter->space - CL_KERNEL_ARG_ADDRESS_GLOBAL;
     int is_const = parameter->is_read_only && parameter->space != CL_KERNEL_ARG_ADDRESS_CONSTANT;
-    if (parameter->is_pointer)
-        ky_text_format(out, "%s%s", space < 3 ? spaces[space] : "", is_const ? "const " : "");
-    if (parameter->item)
-        ky_text_format(out, "%s%.0u ", parameter->item, parameter->lanes > 1 ? parameter->lanes : 0);
+    if (parameter->is_pointer) ky_text_format(out, "%s%s", space < 3 ? spaces[space] : "", is_const ? "const " : "");
+    if (parameter->item) ky_text_format(out, "%s%.0u ", parameter->item, parameter->lanes > 1 ? parameter->lanes : 0);
     else if (*parameter->type) ky_text_format(out, "%s ", parameter->type);
     ky_text_format(out, "%s%s", parameter->is_pointer ? "*" : "", parameter->name);
 }

@@ -28,8 +28,8 @@ typedef struct ky_cl_parameters {
 /* Those of one of the program's kernels; they last as long as the program's record. */
 KY_HIDDEN ky_cl_parameters *ky_cl_parameters_of(ky_cl_program *, cl_device_id, cl_kernel, const char *name);
 /* Those of a kernel from ky_cl_build_variant. */
-KY_HIDDEN void ky_cl_read_parameters(ky_cl_parameters *, const ky_cl_program *, cl_device_id,
-                                     const ky_cl_variant *, cl_kernel);
+KY_HIDDEN void ky_cl_read_parameters(ky_cl_parameters *, const ky_cl_program *, cl_device_id, const ky_cl_variant *,
+                                     cl_kernel);
 KY_HIDDEN void ky_cl_free_parameters(ky_cl_parameters *);
 
 /* Such as `__global const float *x`. */

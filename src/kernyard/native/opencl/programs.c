@@ -32,8 +32,7 @@ static ky_cl_unit copy_unit(const ky_cl_unit *unit) {
     ky_cl_unit copy = {.kind = unit->kind, .lacks_header = unit->lacks_header};
     copy.options = ky_cl_copy_string(unit->options);
     copy.inlined = unit->inlined ? ky_cl_copy_string(unit->inlined) : NULL;
-    for (ky_cl_code *code = unit->codes; code; code = code->next)
-        add_code(&copy, code->device, code->data, code->size);
+    for (ky_cl_code *code = unit->codes; code; code = code->next) add_code(&copy, code->device, code->data, code->size);
     for (ky_cl_constant *c = unit->constants; c; c = c->next) set_constant(&copy, c->id, &c->value, c->size);
     return copy;
 }
@@ -43,8 +42,7 @@ static void free_unit(ky_cl_unit *unit) {
         unit->codes = code->next;
         free(code->data);
     }
-    for (ky_cl_constant *constant; (constant = unit->constants); free(constant))
-        unit->constants = constant->next;
+    for (ky_cl_constant *constant; (constant = unit->constants); free(constant)) unit->constants = constant->next;
     free(unit->inlined);
     free(unit->options);
 }
@@ -60,11 +58,9 @@ static void drop_memos(ky_cl_program *program) {
     for (ky_cl_memo *memo; (memo = program->memos); ky_cl_release_memo(memo)) program->memos = memo->next;
 }
 
-void *ky_cl_find_memo(const ky_cl_program *program, void (*drop)(ky_cl_memo *), cl_device_id device,
-                      const char *key) {
+void *ky_cl_find_memo(const ky_cl_program *program, void (*drop)(ky_cl_memo *), cl_device_id device, const char *key) {
     ky_cl_memo *memo = program->memos;
-    while (memo && (memo->drop != drop || memo->device != device || strcmp(memo->key, key)))
-        memo = memo->next;
+    while (memo && (memo->drop != drop || memo->device != device || strcmp(memo->key, key))) memo = memo->next;
     return memo;
 }
 
@@ -126,8 +122,8 @@ void ky_cl_drop_program(cl_program handle) {
     free(program);
 }
 
-static cl_program create_with_source(cl_context context, cl_uint count, const char **pieces,
-                                     const size_t *sizes, cl_int *status) {
+static cl_program create_with_source(cl_context context, cl_uint count, const char **pieces, const size_t *sizes,
+                                     cl_int *status) {
     cl_program handle = cl.CreateProgramWithSource(context, count, pieces, sizes, status);
     if (!handle) return NULL;
     ky_text text = {0};
@@ -141,8 +137,7 @@ static cl_program create_with_source(cl_context context, cl_uint count, const ch
 static cl_program create_with_binary(cl_context context, cl_uint count, const cl_device_id *devices,
                                      const size_t *sizes, const unsigned char **binaries, cl_int *statuses,
                                      cl_int *status) {
-    cl_program handle =
-        cl.CreateProgramWithBinary(context, count, devices, sizes, binaries, statuses, status);
+    cl_program handle = cl.CreateProgramWithBinary(context, count, devices, sizes, binaries, statuses, status);
     ky_cl_unit *unit = handle ? add_single(handle, KY_CL_BINARY) : NULL;
     for (cl_uint i = 0; unit && i < count; i++) add_code(unit, devices[i], binaries[i], sizes[i]);
     return handle;
@@ -198,8 +193,8 @@ static cl_int build(cl_program handle, cl_uint count, const cl_device_id *device
 }
 
 static cl_int compile(cl_program handle, cl_uint count, const cl_device_id *devices, const char *options,
-                      cl_uint header_count, const cl_program *headers, const char **names,
-                      ky_cl_built callback, void *data) {
+                      cl_uint header_count, const cl_program *headers, const char **names, ky_cl_built callback,
+                      void *data) {
     ky_cl_header *known = ky_cl_allocate(header_count * sizeof *known);
     size_t known_count = 0;
     for (cl_uint i = 0; headers && names && i < header_count; i++) {
@@ -213,11 +208,10 @@ static cl_int compile(cl_program handle, cl_uint count, const cl_device_id *devi
 }
 
 /* A library's units become those of what it is linked into. */
-static cl_program link_units(cl_context context, cl_uint count, const cl_device_id *devices,
-                             const char *options, cl_uint part_count, const cl_program *parts,
-                             ky_cl_built callback, void *data, cl_int *status) {
-    cl_program handle =
-        cl.LinkProgram(context, count, devices, options, part_count, parts, callback, data, status);
+static cl_program link_units(cl_context context, cl_uint count, const cl_device_id *devices, const char *options,
+                             cl_uint part_count, const cl_program *parts, ky_cl_built callback, void *data,
+                             cl_int *status) {
+    cl_program handle = cl.LinkProgram(context, count, devices, options, part_count, parts, callback, data, status);
     if (!handle || ky_map_find(&programs, handle)) { /* its callback has made a kernel of it already */
         ky_map_retain(&programs, handle);
         return handle;
@@ -261,8 +255,7 @@ void ky_cl_hook_programs(ky_cl_api *hooks) {
 ky_cl_code ky_cl_unit_code(const ky_cl_unit *unit, cl_device_id device) {
     if (unit->inlined) return (ky_cl_code){.size = strlen(unit->inlined), .data = unit->inlined};
     const ky_cl_code *code = unit->codes;
-    while (code && code->next && code->device != device)
-        code = code->next; /* a sub-device has none of its own */
+    while (code && code->next && code->device != device) code = code->next; /* a sub-device has none of its own */
     return code ? *code : (ky_cl_code){.data = ""};
 }
 
@@ -292,8 +285,7 @@ size_t ky_cl_home_unit(const ky_cl_program *program, const char *kernel) {
     return home;
 }
 
-static void note_failure(ky_text *log, cl_program handle, cl_device_id device, const char *step,
-                         cl_int status) {
+static void note_failure(ky_text *log, cl_program handle, cl_device_id device, const char *step, cl_int status) {
     char *text = handle ? KY_CL_GET_STRING(GetProgramBuildInfo, handle, device, CL_PROGRAM_BUILD_LOG) : NULL;
     if (text && *text) ky_text_format(log, "%s", text);
     else ky_text_format(log, "%s failed with the OpenCL error %d", step, status);
@@ -313,11 +305,9 @@ static cl_program make_unit(const ky_cl_program *program, size_t index, cl_devic
     cl_int status = CL_INVALID_VALUE;
     cl_program handle = NULL;
     if (kind == KY_CL_SOURCE) handle = cl.CreateProgramWithSource(context, 1, &code, &size, &status);
-    else if (kind == KY_CL_IL && cl.CreateProgramWithIL)
-        handle = cl.CreateProgramWithIL(context, code, size, &status);
+    else if (kind == KY_CL_IL && cl.CreateProgramWithIL) handle = cl.CreateProgramWithIL(context, code, size, &status);
     else if (kind == KY_CL_BINARY)
-        handle = cl.CreateProgramWithBinary(context, 1, &device, &size, (const unsigned char **)&code, NULL,
-                                            &status);
+        handle = cl.CreateProgramWithBinary(context, 1, &device, &size, (const unsigned char **)&code, NULL, &status);
     for (const ky_cl_constant *c = unit->constants; handle && kind == KY_CL_IL && c; c = c->next)
         cl.SetProgramSpecializationConstant(handle, c->id, c->size, &c->value);
     ky_text options = {0};
@@ -357,27 +347,26 @@ static cl_program link_telling(const ky_cl_program *program, cl_device_id device
                                ky_text *log) {
     cl_int status;
     cl_uint count = (cl_uint)program->unit_count;
-    cl_program linked = cl.LinkProgram(program->context, 1, &device, program->link_options, count, parts,
-                                       NULL, NULL, &status);
+    cl_program linked =
+        cl.LinkProgram(program->context, 1, &device, program->link_options, count, parts, NULL, NULL, &status);
     if (status) return note_failure(log, linked, device, "linking", status), NULL;
     if (all_tell_parameters(linked)) return linked;
     ky_text options = {0};
     ky_text_format(&options, "%s " KY_CL_ARGUMENT_INFO, program->link_options);
-    cl_program asked = cl.LinkProgram(program->context, 1, &device, ky_text_string(&options), count, parts,
-                                      NULL, NULL, &status);
+    cl_program asked =
+        cl.LinkProgram(program->context, 1, &device, ky_text_string(&options), count, parts, NULL, NULL, &status);
     ky_text_free(&options);
     if (asked) cl.ReleaseProgram(status ? asked : linked);
     return status ? linked : asked;
 }
 
-cl_program ky_cl_build_variant(const ky_cl_program *program, cl_device_id device,
-                               const ky_cl_variant *variant, ky_text *log) {
+cl_program ky_cl_build_variant(const ky_cl_program *program, cl_device_id device, const ky_cl_variant *variant,
+                               ky_text *log) {
     if (!program->link_options || (variant->code && variant->kind == KY_CL_BINARY))
         return make_unit(program, variant->unit, device, variant, 1, log);
     cl_program *parts = ky_cl_allocate(program->unit_count * sizeof *parts), linked = NULL;
     cl_uint made = 0;
-    while (made < program->unit_count && (parts[made] = make_unit(program, made, device, variant, 0, log)))
-        made++;
+    while (made < program->unit_count && (parts[made] = make_unit(program, made, device, variant, 0, log))) made++;
     if (made == program->unit_count) linked = link_telling(program, device, parts, log);
     while (made) cl.ReleaseProgram(parts[--made]);
     free(parts);

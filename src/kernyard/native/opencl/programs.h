@@ -59,11 +59,9 @@ KY_HIDDEN void ky_cl_hook_programs(ky_cl_api *hooks);
 KY_HIDDEN ky_cl_program *ky_cl_hold_program(cl_program handle);
 KY_HIDDEN void ky_cl_drop_program(cl_program handle);
 
-KY_HIDDEN void *ky_cl_find_memo(const ky_cl_program *, void (*drop)(ky_cl_memo *), cl_device_id,
-                                const char *key);
+KY_HIDDEN void *ky_cl_find_memo(const ky_cl_program *, void (*drop)(ky_cl_memo *), cl_device_id, const char *key);
 /* Zeroed, of `size` bytes that start with a ky_cl_memo. `drop` frees only what the rest holds. */
-KY_HIDDEN void *ky_cl_add_memo(ky_cl_program *, void (*drop)(ky_cl_memo *), cl_device_id, const char *key,
-                               size_t size);
+KY_HIDDEN void *ky_cl_add_memo(ky_cl_program *, void (*drop)(ky_cl_memo *), cl_device_id, const char *key, size_t size);
 KY_HIDDEN void ky_cl_release_memo(ky_cl_memo *);
 
 KY_HIDDEN ky_cl_code ky_cl_unit_code(const ky_cl_unit *unit, cl_device_id device);
@@ -83,7 +81,6 @@ typedef struct ky_cl_variant {
 } ky_cl_variant;
 
 /* Returns NULL on failure, with the driver's words in `log`. */
-KY_HIDDEN cl_program ky_cl_build_variant(const ky_cl_program *, cl_device_id, const ky_cl_variant *,
-                                         ky_text *log);
+KY_HIDDEN cl_program ky_cl_build_variant(const ky_cl_program *, cl_device_id, const ky_cl_variant *, ky_text *log);
 
 #endif

@@ -13,8 +13,7 @@ static cl_command_queue note_queue(cl_command_queue queue) {
     return queue;
 }
 
-static cl_command_queue create_queue(cl_context context, cl_device_id device, cl_ulong flags,
-                                     cl_int *status) {
+static cl_command_queue create_queue(cl_context context, cl_device_id device, cl_ulong flags, cl_int *status) {
     if (ky_run.mode == KY_TRACE) flags |= CL_QUEUE_PROFILING_ENABLE;
     return note_queue(cl.CreateCommandQueue(context, device, flags, status));
 }
@@ -29,8 +28,7 @@ static cl_command_queue create_queue_with(cl_context context, cl_device_id devic
         else properties[count++] = each[0], properties[count++] = each[1];
     }
     int is_left_alone = ky_run.mode != KY_TRACE || (each && each[0]) || properties[1] & CL_QUEUE_ON_DEVICE;
-    return note_queue(
-        cl.CreateCommandQueueWithProperties(context, device, is_left_alone ? given : properties, status));
+    return note_queue(cl.CreateCommandQueueWithProperties(context, device, is_left_alone ? given : properties, status));
 }
 
 void ky_cl_hook_queues(ky_cl_api *hooks) {

@@ -42,9 +42,8 @@ static shared_build *share_build(const ky_cl_launch *launch, const ky_cl_variant
     const char *options = program->units[variant->unit].options;
     pthread_mutex_lock(&lock);
     shared_build *build = builds;
-    while (build &&
-           (build->context != program->context || build->device != launch->device ||
-            build->linked != linked || build->unit != variant->unit || strcmp(build->options, options)))
+    while (build && (build->context != program->context || build->device != launch->device || build->linked != linked ||
+                     build->unit != variant->unit || strcmp(build->options, options)))
         build = build->next;
     if (build) build->users++;
     pthread_mutex_unlock(&lock);
@@ -52,8 +51,7 @@ static shared_build *share_build(const ky_cl_launch *launch, const ky_cl_variant
 
     ky_text log = {0};
     cl_program handle = variant->code ? ky_cl_build_variant(program, launch->device, variant, &log) : NULL;
-    if (!variant->code)
-        ky_run_note("error", "the program's process cannot read the copy of %s in the cache", label());
+    if (!variant->code) ky_run_note("error", "the program's process cannot read the copy of %s in the cache", label());
     else if (!handle)
         ky_run_note("error", "%s does not build with the options '%s':\n%.20000s", label(), options,
                     ky_text_string(&log));
@@ -98,8 +96,8 @@ static cl_kernel pick_kernel(cl_program program, const char *original) {
     const char *name = *at ? wanted : !chosen && *names && !strchr(names, ';') ? names : NULL;
     cl_kernel kernel = name ? cl.CreateKernel(program, name, NULL) : NULL;
     if (!kernel)
-        ky_run_note("error", "%s has no kernel %s; pick one with --with FILE:NAME, from: %.2000s", label(),
-                    wanted, names);
+        ky_run_note("error", "%s has no kernel %s; pick one with --with FILE:NAME, from: %.2000s", label(), wanted,
+                    names);
     free(names);
     return kernel;
 }
@@ -139,15 +137,14 @@ static int fits(const ky_cl_launch *launch, const ky_cl_parameters *old, const k
     ky_cl_operands operands = ky_cl_resolve(launch, old);
     cl_uint at = 0;
     while (at < old->count && at < new->count &&
-           (!new->is_known || (old->is_known ? takes_same(&old->each[at], &new->each[at])
-                                             : takes(&new->each[at], &operands.each[at]))))
+           (!new->is_known ||
+            (old->is_known ? takes_same(&old->each[at], &new->each[at]) : takes(&new->each[at], &operands.each[at]))))
         at++;
     ky_cl_free_operands(&operands);
     if (at == old->count && at == new->count) return 1;
     const char *name = launch->kernel->named->name;
     ky_text text = {0};
-    if (old->count != new->count)
-        ky_text_format(&text, "it has %u parameters, not %u", new->count, old->count);
+    if (old->count != new->count) ky_text_format(&text, "it has %u parameters, not %u", new->count, old->count);
     else ky_text_format(&text, "its parameter %s differs", new->each[at].name);
     ky_text_format(&text, "\n  original:    ");
     ky_cl_show_prototype(&text, name, old);

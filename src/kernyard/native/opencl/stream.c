@@ -100,8 +100,7 @@ void ky_cl_drain(void) {
         if (pthread_cond_timedwait(&has_advanced, &lock, &deadline) && !is_working) break;
     }
     if (pending > given_up)
-        ky_run_note("notice",
-                    "OpenCL launches that had not finished when the program ended are left out: %zu",
+        ky_run_note("notice", "OpenCL launches that had not finished when the program ended are left out: %zu",
                     pending);
     given_up = pending;
     pthread_mutex_unlock(&lock);
@@ -244,8 +243,7 @@ static void require(ky_cl_job *job, cl_int status) {
 /* The next command waits for a user event, which the thread sets once it has seen the signal. */
 static void hold(ky_cl_job *job, ky_cl_signal *signal) {
     cl_int status;
-    *signal = (ky_cl_signal){.job = job,
-                             .gate = cl.CreateUserEvent(job->launch->kernel->program->context, &status)};
+    *signal = (ky_cl_signal){.job = job, .gate = cl.CreateUserEvent(job->launch->kernel->program->context, &status)};
     require(job, status);
     if (status) return;
     job->events[job->event_count++] = job->gate = signal->gate;
@@ -273,11 +271,10 @@ void ky_cl_job_start(ky_cl_job *job, const ky_cl_launch *launch, size_t size) {
     KY_CL_GET(GetCommandQueueInfo, properties, launch->queue, CL_QUEUE_PROPERTIES);
     job->is_in_order = !(properties & CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE);
     job->launch = launch, job->size = size, job->awaited = 1;
-    job->events =
-        ky_cl_allocate((EVENTS_PER_BLOCK * launch->kernel->count + OTHER_EVENTS) * sizeof *job->events);
-    job->memory = size < MAPPED_FROM ? malloc(size + 1)
-                                     : mmap(NULL, size, PROT_READ | PROT_WRITE,
-                                            MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    job->events = ky_cl_allocate((EVENTS_PER_BLOCK * launch->kernel->count + OTHER_EVENTS) * sizeof *job->events);
+    job->memory = size < MAPPED_FROM
+                      ? malloc(size + 1)
+                      : mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     if (job->memory == MAP_FAILED) job->memory = NULL;
     if (!job->memory || !start_thread()) job->failure = "there is no memory for its snapshots";
     ky_cl_expect();
@@ -302,10 +299,8 @@ static ky_cl_loan *make_loan(cl_context context, const ky_cl_block *like) {
     else if (like->kind == KY_CL_BUFFER || like->image_type == CL_MEM_OBJECT_IMAGE1D_BUFFER)
         block.object = cl.CreateBuffer(context, CL_MEM_READ_WRITE, like->size, NULL, NULL);
     if (like->kind == KY_CL_IMAGE) {
-        const size_t *region = like->region,
-                     layers = region[like->image_type == CL_MEM_OBJECT_IMAGE1D_ARRAY ? 1 : 2];
-        cl_image_desc shape = {like->image_type, region[0], region[1],
-                               region[2],        layers,    .buffer = block.object};
+        const size_t *region = like->region, layers = region[like->image_type == CL_MEM_OBJECT_IMAGE1D_ARRAY ? 1 : 2];
+        cl_image_desc shape = {like->image_type, region[0], region[1], region[2], layers, .buffer = block.object};
         block.object = cl.CreateImage(context, CL_MEM_READ_WRITE, &like->format, &shape, NULL, NULL);
         if (shape.buffer) cl.ReleaseMemObject(shape.buffer);
     }
@@ -325,8 +320,7 @@ static int are_alike(const ky_cl_block *a, const ky_cl_block *b) {
 static ky_cl_block borrow(ky_cl_job *job, const ky_cl_block *like) {
     pthread_mutex_lock(&lock);
     ky_cl_loan *loan = loans;
-    while (loan &&
-           (loan->queue != job->launch->queue || !are_alike(&loan->block, like) || has_loan(job, loan)))
+    while (loan && (loan->queue != job->launch->queue || !are_alike(&loan->block, like) || has_loan(job, loan)))
         loan = loan->next;
     if (loan) loan->users++;
     int has_room = job->loan_count || device_bytes < bound; /* a launch is never left with half its copies */
@@ -339,8 +333,8 @@ static ky_cl_block borrow(ky_cl_job *job, const ky_cl_block *like) {
         pthread_mutex_unlock(&lock);
     }
     if (!loan) {
-        job->failure = has_room ? "the device has no memory for copies"
-                                : "copies on the device have reached their bound";
+        job->failure =
+            has_room ? "the device has no memory for copies" : "copies on the device have reached their bound";
         return *like;
     }
     /* At most three for each block: to read it before and after, and for a second kernel. */
@@ -358,14 +352,10 @@ ky_cl_block ky_cl_job_copy(ky_cl_job *job, const ky_cl_block *block) {
     chain_link link;
     prepare(job, &link);
     cl_int status;
-    if (block->kind == KY_CL_SVM)
-        status = cl.EnqueueSVMMemcpy(queue, 0, copy.svm, block->svm, block->size, LINK(link));
+    if (block->kind == KY_CL_SVM) status = cl.EnqueueSVMMemcpy(queue, 0, copy.svm, block->svm, block->size, LINK(link));
     else if (block->kind == KY_CL_IMAGE)
-        status =
-            cl.EnqueueCopyImage(queue, block->object, copy.object, origin, origin, block->region, LINK(link));
-    else
-        status = cl.EnqueueCopyBuffer(queue, block->object, copy.object, block->offset, 0, block->size,
-                                      LINK(link));
+        status = cl.EnqueueCopyImage(queue, block->object, copy.object, origin, origin, block->region, LINK(link));
+    else status = cl.EnqueueCopyBuffer(queue, block->object, copy.object, block->offset, 0, block->size, LINK(link));
     require(job, advance(job, &link, status));
     return copy;
 }
@@ -377,18 +367,15 @@ static void read_block(ky_cl_job *job, const ky_cl_block *block, char *destinati
     chain_link link;
     prepare(job, &link);
     cl_int status;
-    if (from.kind == KY_CL_SVM)
-        status = cl.EnqueueSVMMemcpy(queue, 0, destination, from.svm, from.size, LINK(link));
+    if (from.kind == KY_CL_SVM) status = cl.EnqueueSVMMemcpy(queue, 0, destination, from.svm, from.size, LINK(link));
     else if (from.kind == KY_CL_IMAGE)
-        status =
-            cl.EnqueueReadImage(queue, from.object, 0, origin, from.region, 0, 0, destination, LINK(link));
-    else
-        status = cl.EnqueueReadBuffer(queue, from.object, 0, from.offset, from.size, destination, LINK(link));
+        status = cl.EnqueueReadImage(queue, from.object, 0, origin, from.region, 0, 0, destination, LINK(link));
+    else status = cl.EnqueueReadBuffer(queue, from.object, 0, from.offset, from.size, destination, LINK(link));
     require(job, advance(job, &link, status));
 }
 
-void ky_cl_job_read_all(ky_cl_job *job, const ky_cl_operands *operands, const ky_cl_block *blocks,
-                        size_t snapshot, int only_written) {
+void ky_cl_job_read_all(ky_cl_job *job, const ky_cl_operands *operands, const ky_cl_block *blocks, size_t snapshot,
+                        int only_written) {
     for (size_t i = 0; !job->failure && i < operands->block_count; i++) {
         const ky_cl_block *own = &operands->blocks[i];
         if (own->is_written || !only_written)

@@ -51,8 +51,8 @@ KY_HIDDEN void ky_cl_set_memory_bound(size_t bytes);
 /* All of these are called under the launch lock. */
 KY_HIDDEN void ky_cl_job_start(ky_cl_job *, const ky_cl_launch *, size_t memory_size);
 /* Reads the operands' blocks, or their copies, into the numbered snapshot of the job's memory. */
-KY_HIDDEN void ky_cl_job_read_all(ky_cl_job *, const ky_cl_operands *, const ky_cl_block *blocks,
-                                  size_t snapshot, int only_written);
+KY_HIDDEN void ky_cl_job_read_all(ky_cl_job *, const ky_cl_operands *, const ky_cl_block *blocks, size_t snapshot,
+                                  int only_written);
 /* A copy on the device, good for the job's later commands. */
 KY_HIDDEN ky_cl_block ky_cl_job_copy(ky_cl_job *, const ky_cl_block *);
 /* The stream stops here until `checkpoint` has returned. */

@@ -20,26 +20,21 @@ static int differs(const verification *v, size_t index) {
     ky_cl_view view = ky_cl_view_of(&v->operands, index, parameter);
     const char *first = v->job.memory + view.place;
     size_t size = v->operands.size, count = v->operands.each[index].size / view.dtype.size;
-    ky_operands compared = {view.dtype,
-                            count,
-                            view.dtype.size,
-                            first + EXPECTED * size,
-                            first + ACTUAL * size,
-                            first + BEFORE * size,
-                            NULL};
+    ky_operands compared = {
+        view.dtype, count, view.dtype.size, first + EXPECTED * size, first + ACTUAL * size, first + BEFORE * size,
+        NULL};
     return ky_run_differs(v->kernel, v->id, parameter->name, &compared, view.rank, view.shape);
 }
 
 static void note_unverified(const ky_kernel *kernel, const char *subject, const char *reason) {
-    ky_run_note("notice", "a launch of %s is not verified: %s%s%s", kernel->name, subject,
-                *subject ? " " : "", reason);
+    ky_run_note("notice", "a launch of %s is not verified: %s%s%s", kernel->name, subject, *subject ? " " : "", reason);
 }
 
 static void compare(ky_cl_job *job) {
     verification *v = (verification *)job;
     if (job->status) {
-        ky_run_note("notice", "a launch of %s is not verified: it failed with the OpenCL error %d",
-                    v->kernel->name, job->status);
+        ky_run_note("notice", "a launch of %s is not verified: it failed with the OpenCL error %d", v->kernel->name,
+                    job->status);
     } else if (job->failure && !job->is_refused) {
         note_unverified(v->kernel, "", job->failure);
     } else if (!job->is_refused) {
@@ -55,8 +50,7 @@ static void compare(ky_cl_job *job) {
 /* Sub-buffers are added to `made`, as a kernel does not keep its arguments alive until it is enqueued. */
 static cl_int pass_copy(cl_kernel twin, cl_uint index, const ky_cl_operand *operand, const ky_cl_block *copy,
                         cl_mem *made) {
-    if (operand->kind == KY_CL_SVM)
-        return cl.SetKernelArgSVMPointer(twin, index, copy->svm + operand->offset);
+    if (operand->kind == KY_CL_SVM) return cl.SetKernelArgSVMPointer(twin, index, copy->svm + operand->offset);
     cl_int status = CL_SUCCESS;
     const size_t region[] = {operand->offset, operand->size};
     if (operand->size != copy->size)
@@ -87,23 +81,19 @@ static void run_original(verification *v, const ky_cl_launch *launch, cl_kernel 
 }
 
 /* Whether the original can run on copies without reaching anything that the program sees. */
-static int can_verify(const ky_cl_launch *launch, const ky_cl_operands *operands,
-                      const ky_cl_parameters *parameters) {
+static int can_verify(const ky_cl_launch *launch, const ky_cl_operands *operands, const ky_cl_parameters *parameters) {
     const char *subject = "it", *problem = operands->problem;
     for (size_t i = 0; !problem && i < operands->count; i++) {
         const ky_cl_parameter *parameter = &parameters->each[i];
         subject = parameter->name, problem = operands->each[i].problem;
-        int is_wide =
-            !parameter->item || (parameter->dtype.kind != 'f' && parameter->dtype.size == sizeof(void *));
-        if (operands->each[i].kind == KY_CL_SVM && is_wide)
-            problem = "is SVM of a type that can hold pointers";
+        int is_wide = !parameter->item || (parameter->dtype.kind != 'f' && parameter->dtype.size == sizeof(void *));
+        if (operands->each[i].kind == KY_CL_SVM && is_wide) problem = "is SVM of a type that can hold pointers";
     }
     if (problem) note_unverified(launch->kernel->named, subject, problem);
     return !problem;
 }
 
-static cl_int verify(const ky_cl_launch *launch, ky_cl_parameters *originals,
-                     ky_cl_replacement *replacement) {
+static cl_int verify(const ky_cl_launch *launch, ky_cl_parameters *originals, ky_cl_replacement *replacement) {
     ky_cl_operands operands = ky_cl_resolve(launch, originals);
     if (!can_verify(launch, &operands, originals)) {
         ky_cl_free_operands(&operands);
@@ -118,8 +108,7 @@ static cl_int verify(const ky_cl_launch *launch, ky_cl_parameters *originals,
     v->kernel = launch->kernel->named, v->id = launch->id, v->operands = operands, v->job.finish = compare;
     v->parameters = originals->is_known ? originals : &replacement->parameters;
     v->parameters->memo.references++;
-    if (!replacement->twin)
-        replacement->twin = cl.CreateKernel(launch->kernel->program->handle, v->kernel->name, NULL);
+    if (!replacement->twin) replacement->twin = cl.CreateKernel(launch->kernel->program->handle, v->kernel->name, NULL);
 
     ky_cl_job_start(&v->job, launch, SNAPSHOTS * operands.size);
     ky_cl_job_read_all(&v->job, &operands, operands.blocks, BEFORE, 1);
@@ -140,15 +129,14 @@ cl_int ky_cl_swap(const ky_cl_launch *launch) {
     cl_uint refused;
     cl_int status = ky_cl_copy_arguments(launch->kernel, replacement->kernel, &refused);
     if (status) {
-        ky_run_note("error", "the replacement of %s cannot be given its argument %s (OpenCL error %d)",
-                    named->name, originals->each[refused].name, status);
+        ky_run_note("error", "the replacement of %s cannot be given its argument %s (OpenCL error %d)", named->name,
+                    originals->each[refused].name, status);
         return status;
     }
-    status =
-        ky_run.verifies ? verify(launch, originals, replacement) : ky_cl_pass_on(launch, replacement->kernel);
+    status = ky_run.verifies ? verify(launch, originals, replacement) : ky_cl_pass_on(launch, replacement->kernel);
     if (status)
-        ky_run_note("error", "the driver refused to launch the replacement of %s (OpenCL error %d)",
-                    named->name, status);
+        ky_run_note("error", "the driver refused to launch the replacement of %s (OpenCL error %d)", named->name,
+                    status);
     else ky_increment(&named->tally->handled);
     return status;
 }

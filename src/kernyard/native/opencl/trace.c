@@ -15,8 +15,7 @@ typedef struct {
 static void note_time(cl_event event, cl_int status, void *data) {
     timing *launch = data;
     cl_ulong queued, start, end;
-    if (status == CL_COMPLETE &&
-        !KY_CL_GET(GetEventProfilingInfo, queued, event, CL_PROFILING_COMMAND_QUEUED) &&
+    if (status == CL_COMPLETE && !KY_CL_GET(GetEventProfilingInfo, queued, event, CL_PROFILING_COMMAND_QUEUED) &&
         !KY_CL_GET(GetEventProfilingInfo, start, event, CL_PROFILING_COMMAND_START) &&
         !KY_CL_GET(GetEventProfilingInfo, end, event, CL_PROFILING_COMMAND_END) && start <= end) {
         uint64_t from = launch->queued + (start > queued ? start - queued : 0);
@@ -36,7 +35,6 @@ cl_int ky_cl_trace(const ky_cl_launch *launch) {
     timing *pending = ky_cl_allocate(sizeof *pending);
     *pending = (timing){launch->kernel->named, launch->id, now, ky_cl_track_of(launch->queue)};
     ky_cl_expect();
-    if (cl.SetEventCallback(event, CL_COMPLETE, note_time, pending))
-        note_time(event, CL_INVALID_VALUE, pending);
+    if (cl.SetEventCallback(event, CL_COMPLETE, note_time, pending)) note_time(event, CL_INVALID_VALUE, pending);
     return CL_SUCCESS;
 }

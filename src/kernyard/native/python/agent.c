@@ -16,11 +16,10 @@ enum { DISCARDED_ABOVE_BYTES = 256 << 20 };
 enum { BROKEN = -1, TIMED_OUT = -2, INTERRUPTED = -3, TOO_LARGE = -4, TOO_DEEP = -5 };
 
 typedef struct {
-    PyObject_HEAD
-    ky_channel channel;
+    PyObject_HEAD ky_channel channel;
     Zone *arena;
-    uint64_t address; /* of the arena, in the worker */
-    uint64_t cursor;  /* the end of the launches in progress */
+    uint64_t address;    /* of the arena, in the worker */
+    uint64_t cursor;     /* the end of the launches in progress */
     uint64_t most_bytes; /* of a launch's arguments, or of a payload */
     unsigned long outer_requests;
     int control, depth, is_broken;
@@ -86,9 +85,9 @@ static int answer_event(AgentChannel *self, const ky_message *event, PyObject *p
     if (!time_left(self)) return TIMED_OUT;
     double timeout = self->timeout;
     uint64_t deadline = self->deadline;
-    PyObject *answer = PyObject_CallFunction(self->on_event, "IKKOk", event->kind, (unsigned long long)event->a,
-                                             (unsigned long long)event->b, payload ? payload : Py_None,
-                                             self->outer_requests);
+    PyObject *answer =
+        PyObject_CallFunction(self->on_event, "IKKOk", event->kind, (unsigned long long)event->a,
+                              (unsigned long long)event->b, payload ? payload : Py_None, self->outer_requests);
     self->timeout = timeout, self->deadline = deadline; /* nested requests had their own */
     int outcome;
     if (!answer && (self->is_broken || !PyErr_ExceptionMatches(PyExc_Exception))) {
@@ -202,7 +201,8 @@ static int run_placed(AgentPort *port, ky_launch *launch, placement *plan) {
     PyObject *payload = NULL;
     int outcome = converse(self, &message, plan->places, launch->timeout, &payload);
     if (outcome || message.a != KY_OK || PyErr_Occurred())
-        return fail(self, outcome ? outcome : (long long)(message.a & INT32_MAX), message.b, payload, launch->timeout, port, launch);
+        return fail(self, outcome ? outcome : (long long)(message.a & INT32_MAX), message.b, payload, launch->timeout,
+                    port, launch);
     Py_XDECREF(payload);
     copy_out(self, launch, plan);
     launch->seconds = (double)message.b * 1e-9;
@@ -240,7 +240,8 @@ static PyObject *channel_request(AgentChannel *self, PyObject *args) {
     ky_message message = {kind, 0, a, b, (uint64_t)size};
     PyObject *payload = NULL;
     int outcome = converse(self, &message, data, timeout, &payload);
-    if (outcome || PyErr_Occurred()) return fail(self, outcome ? outcome : KY_FAILED, 0, payload, timeout, NULL, NULL), NULL;
+    if (outcome || PyErr_Occurred())
+        return fail(self, outcome ? outcome : KY_FAILED, 0, payload, timeout, NULL, NULL), NULL;
     return Py_BuildValue("(KN)", (unsigned long long)message.a, payload ? payload : PyBytes_FromString(""));
 }
 
@@ -257,7 +258,8 @@ static PyObject *channel_new(PyTypeObject *type, PyObject *args, PyObject *keywo
     int control;
     unsigned long long address, most_bytes;
     PyObject *arena, *on_event, *on_failure;
-    if (!PyArg_ParseTuple(args, "O!KiKOO", &ky_zone_type, &arena, &address, &control, &most_bytes, &on_event, &on_failure))
+    if (!PyArg_ParseTuple(args, "O!KiKOO", &ky_zone_type, &arena, &address, &control, &most_bytes, &on_event,
+                          &on_failure))
         return NULL;
     AgentChannel *self = (AgentChannel *)type->tp_alloc(type, 0);
     if (!self) return NULL;
@@ -265,7 +267,8 @@ static PyObject *channel_new(PyTypeObject *type, PyObject *args, PyObject *keywo
     self->on_event = Py_NewRef(on_event);
     self->on_failure = Py_NewRef(on_failure);
     ky_shared *shared = (ky_shared *)self->arena->memory;
-    self->channel = (ky_channel){.in = &shared->to_caller, .out = &shared->to_worker, .peer_cpu = -1, .on_wait = on_wait};
+    self->channel =
+        (ky_channel){.in = &shared->to_caller, .out = &shared->to_worker, .peer_cpu = -1, .on_wait = on_wait};
     self->address = address;
     self->cursor = KY_ARENA_START;
     self->control = control;
@@ -284,12 +287,13 @@ PyTypeObject ky_agent_channel_type = {
     KY_TYPE("AgentChannel", AgentChannel),
     .tp_new = channel_new,
     .tp_dealloc = (destructor)channel_dealloc,
-    .tp_methods = (PyMethodDef[]){
-        {"request", KY_METHOD(channel_request), METH_VARARGS, NULL},
-        {"report", KY_METHOD(channel_report), METH_NOARGS, NULL},
-        {"close", KY_METHOD(channel_close), METH_NOARGS, NULL},
-        {NULL},
-    },
+    .tp_methods =
+        (PyMethodDef[]){
+            {"request", KY_METHOD(channel_request), METH_VARARGS, NULL},
+            {"report", KY_METHOD(channel_report), METH_NOARGS, NULL},
+            {"close", KY_METHOD(channel_close), METH_NOARGS, NULL},
+            {NULL},
+        },
 };
 
 static PyObject *port_new(PyTypeObject *type, PyObject *args, PyObject *keywords) {

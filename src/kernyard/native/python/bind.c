@@ -95,8 +95,7 @@ static inline int takes_dtype(const ky_parameter *parameter, PyArray_Descr *dtyp
     return parameter->dtype != Py_None && PyArray_EquivTypes(dtype, (PyArray_Descr *)parameter->dtype);
 }
 
-static inline shape make_shape(const ky_parameter *parameter, const npy_intp *lengths, int ndim,
-                               PyArray_Descr *dtype) {
+static inline shape make_shape(const ky_parameter *parameter, const npy_intp *lengths, int ndim, PyArray_Descr *dtype) {
     npy_intp count = KY_LIKELY(parameter->size) ? 1 : PyDataType_ELSIZE(dtype);
     for (int i = 0; i < ndim; i++) count *= lengths[i];
     return (shape){lengths, count, ndim};
@@ -244,16 +243,16 @@ static inline int bind_all(const ky_plan *plan, PyObject *space, ky_binding *bin
     return 1;
 }
 
-OUT_OF_LINE static int sort_arguments(const ky_plan *plan, PyObject *const *args, Py_ssize_t count,
-                                      PyObject *keywords, ky_binding *binding) {
+OUT_OF_LINE static int sort_arguments(const ky_plan *plan, PyObject *const *args, Py_ssize_t count, PyObject *keywords,
+                                      ky_binding *binding) {
     if (count > plan->count) return 0;
     for (int i = 0; i < plan->count; i++) binding->sorted[i] = i < count ? args[i] : NULL;
     binding->given = binding->sorted;
     return !keywords || match_keywords(plan, args + count, keywords, binding->sorted);
 }
 
-int ky_bind(const ky_plan *plan, PyObject *space, PyObject *const *args, Py_ssize_t count,
-            PyObject *keywords, ky_binding *binding) {
+int ky_bind(const ky_plan *plan, PyObject *space, PyObject *const *args, Py_ssize_t count, PyObject *keywords,
+            ky_binding *binding) {
     binding->given = args;
     if ((keywords || count != plan->count) && !sort_arguments(plan, args, count, keywords, binding)) return 0;
     binding->output_count = binding->has_watches = 0;
@@ -282,8 +281,8 @@ void ky_list_regions(const ky_plan *plan, ky_binding *binding) {
         const ky_parameter *parameter = plan->pointers[i];
         PyObject *value = binding->given[parameter->index] ? binding->given[parameter->index] : *next_output++;
         uint64_t address = binding->frame[parameter->slot];
-        ky_region region = {(char *)(uintptr_t)address, 0, address, parameter->alignment, KY_READS,
-                            (int16_t)parameter->index};
+        ky_region region = {(char *)(uintptr_t)address, 0,        address,
+                            parameter->alignment,       KY_READS, (int16_t)parameter->index};
         if (PyArray_Check(value)) {
             PyArrayObject *array = (PyArrayObject *)value;
             region.size = (size_t)array_shape(parameter, array).count * (parameter->size ? parameter->size : 1);

@@ -44,7 +44,7 @@ static void remember(Walk *walk, uint32_t number, int32_t value) {
 static void step_narrow_thumb(Walk *walk, uint32_t known, uint32_t address, uint32_t op) {
     if ((op & 0xFE00) == 0xB400) { /* push */
         move(walk, -4 * __builtin_popcount(bits(op, 8, 0)));
-        walk->known = known; /* GCC may load the size first */
+        walk->known = known;              /* GCC may load the size first */
     } else if ((op & 0xFF00) == 0xB000) { /* add or sub sp, #n */
         move(walk, (op & 0x80 ? -4 : 4) * (int32_t)bits(op, 6, 0));
     } else if ((op & 0xFE00) == 0xBC00) { /* pop */

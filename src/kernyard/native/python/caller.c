@@ -3,8 +3,7 @@
 #include "plan.h"
 
 typedef struct {
-    PyObject_HEAD
-    vectorcallfunc vectorcall;
+    PyObject_HEAD vectorcallfunc vectorcall;
     Route *route;
     PyObject *name, *options;
     uint32_t number;
@@ -26,8 +25,14 @@ static inline int bind(Caller *self, PyObject *const *args, Py_ssize_t count, Py
         (char *)binding->frame, self->plan.frame_bytes, 0, sizeof(ky_slot), KY_READS | KY_WRITES, -1,
     };
     binding->launch = (ky_launch){
-        .number = self->number, .name = self->name, .timeout = self->timeout, .keeps_gil = (char)self->keeps_gil,
-        .region_count = 1, .is_linked = 1, .regions = binding->regions, .links = binding->links,
+        .number = self->number,
+        .name = self->name,
+        .timeout = self->timeout,
+        .keeps_gil = (char)self->keeps_gil,
+        .region_count = 1,
+        .is_linked = 1,
+        .regions = binding->regions,
+        .links = binding->links,
     };
     return 1;
 }
@@ -55,7 +60,11 @@ static void release(ky_binding *binding) {
 
 static PyObject *convert_result(const ky_plan *plan, const ky_slot *frame) {
     int unused = 64 - 8 * plan->result_size;
-    union { ky_slot slot; float narrow; double wide; } value = {*frame};
+    union {
+        ky_slot slot;
+        float narrow;
+        double wide;
+    } value = {*frame};
     switch (plan->result_kind) {
     case KY_INT: return PyLong_FromLongLong((int64_t)(value.slot << unused) >> unused);
     case KY_UINT: return PyLong_FromUnsignedLongLong(value.slot << unused >> unused);
@@ -89,8 +98,7 @@ static PyObject *join_results(const ky_plan *plan, PyObject *result, PyObject *c
 static int are_structs_unchanged(const Caller *self, const ky_binding *binding) {
     for (int i = 0; i < self->plan.count; i++) {
         PyObject *value = binding->given[i];
-        if (value && PyObject_TypeCheck(value, &ky_handle_type) && !ky_handle_is_unchanged((Handle *)value))
-            return 0;
+        if (value && PyObject_TypeCheck(value, &ky_handle_type) && !ky_handle_is_unchanged((Handle *)value)) return 0;
     }
     return 1;
 }
@@ -128,8 +136,7 @@ static inline int try_call(Caller *self, PyObject *const *args, Py_ssize_t count
         PyObject *port = route->port;
         if (port && Py_TYPE(port)->tp_base == &ky_port_type && self->plan.result_kind != KY_OTHER)
             *result = launch_directly(self, (Port *)port, &binding);
-        else
-            *result = PyObject_CallMethod((PyObject *)self, "_call_bound", "N", to_heap(self, &binding));
+        else *result = PyObject_CallMethod((PyObject *)self, "_call_bound", "N", to_heap(self, &binding));
         release(&binding);
     }
     if (gate->is_exclusive) ky_gate_leave(gate);
@@ -208,10 +215,11 @@ PyTypeObject ky_caller_type = {
     .tp_vectorcall_offset = offsetof(Caller, vectorcall),
     .tp_traverse = (traverseproc)caller_traverse,
     .tp_dealloc = (destructor)caller_dealloc,
-    .tp_methods = (PyMethodDef[]){
-        {"_prepare", KY_METHOD(caller_prepare), METH_VARARGS, NULL},
-        {"_bind", KY_METHOD(caller_bind), METH_FASTCALL | METH_KEYWORDS, NULL},
-        {"_collect", KY_METHOD(caller_collect), METH_O, NULL},
-        {NULL},
-    },
+    .tp_methods =
+        (PyMethodDef[]){
+            {"_prepare", KY_METHOD(caller_prepare), METH_VARARGS, NULL},
+            {"_bind", KY_METHOD(caller_bind), METH_FASTCALL | METH_KEYWORDS, NULL},
+            {"_collect", KY_METHOD(caller_collect), METH_O, NULL},
+            {NULL},
+        },
 };

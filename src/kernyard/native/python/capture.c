@@ -40,8 +40,8 @@ static PyObject *compare(PyObject *module, PyObject *args) {
         (before.len && before.len != expected.len)) {
         PyErr_SetString(PyExc_ValueError, "the sizes differ");
     } else {
-        ky_operands operands = {dtype,      (size_t)mask.len,               dtype.size, expected.buf,
-                                actual.buf, before.len ? before.buf : NULL, mask.buf};
+        ky_operands operands = {
+            dtype, (size_t)mask.len, dtype.size, expected.buf, actual.buf, before.len ? before.buf : NULL, mask.buf};
         PyThreadState *thread = PyEval_SaveThread();
         ky_difference found = ky_compare(&operands, tolerance);
         PyEval_RestoreThread(thread);
@@ -64,8 +64,7 @@ PyMethodDef ky_capture_functions[] = {
 };
 
 typedef struct {
-    PyObject_HEAD
-    PyObject *directory;
+    PyObject_HEAD PyObject *directory;
     ky_writer writer;
 } LaunchWriter;
 
@@ -105,8 +104,7 @@ static PyObject *writer_write(LaunchWriter *self, PyObject *args) {
     Py_ssize_t record_size;
     PyObject *items;
     int is_finished;
-    if (!PyArg_ParseTuple(args, "s#O!p", &record, &record_size, &PyTuple_Type, &items, &is_finished))
-        return NULL;
+    if (!PyArg_ParseTuple(args, "s#O!p", &record, &record_size, &PyTuple_Type, &items, &is_finished)) return NULL;
     size_t count = (size_t)PyTuple_GET_SIZE(items), known = 0;
     ky_tensor *tensors = PyMem_Calloc(count + 1, sizeof *tensors);
     if (!tensors) return PyErr_NoMemory();
@@ -126,9 +124,6 @@ static PyObject *writer_write(LaunchWriter *self, PyObject *args) {
 static PyMethodDef writer_methods[] = {{"write", KY_METHOD(writer_write), METH_VARARGS, NULL}, {NULL}};
 
 PyTypeObject ky_launch_writer_type = {
-    KY_TYPE("LaunchWriter", LaunchWriter),
-    .tp_flags = Py_TPFLAGS_DEFAULT,
-    .tp_new = writer_new,
-    .tp_dealloc = (destructor)writer_dealloc,
-    .tp_methods = writer_methods,
+    KY_TYPE("LaunchWriter", LaunchWriter),    .tp_flags = Py_TPFLAGS_DEFAULT, .tp_new = writer_new,
+    .tp_dealloc = (destructor)writer_dealloc, .tp_methods = writer_methods,
 };

@@ -46,7 +46,7 @@ typedef struct ky_link {
 typedef struct ky_launch {
     uint32_t number; /* of the export */
     uint32_t region_count, link_count;
-    char is_linked;  /* whether the links already hold this process's addresses */
+    char is_linked; /* whether the links already hold this process's addresses */
     char keeps_gil;
     char is_measured;
     ky_region *regions; /* the first is the frame */
@@ -62,7 +62,7 @@ typedef struct ky_span {
     size_t size;
     uint32_t alignment; /* a copy must keep `data` modulo this */
     uint32_t flags;
-    uint32_t region;    /* the one it starts with */
+    uint32_t region; /* the one it starts with */
 } ky_span;
 
 /* Fills `spans` and, per region, `span_of`; both have room for all regions.
@@ -70,8 +70,7 @@ typedef struct ky_span {
 uint32_t ky_launch_spans(const ky_launch *launch, ky_span *spans, uint32_t *span_of);
 
 typedef struct {
-    PyObject_HEAD
-    ky_launch launch;
+    PyObject_HEAD ky_launch launch;
     PyObject *objects; /* what the regions and addresses came from, kept alive */
     PyObject *outputs; /* arrays allocated by the per-call path, by parameter; or NULL */
     PyObject *options;
@@ -83,21 +82,19 @@ RawLaunch *ky_raw_launch_copy(const ky_launch *launch);
 
 /* A loaded image that C can launch on. Returns 0, or -1 with an exception set. */
 typedef struct Port {
-    PyObject_HEAD
-    int (*launch)(struct Port *, ky_launch *);
+    PyObject_HEAD int (*launch)(struct Port *, ky_launch *);
 } Port;
 extern PyTypeObject ky_port_type, ky_host_port_type, ky_agent_port_type, ky_agent_channel_type;
 extern PyTypeObject ky_stream_port_type, ky_stream_channel_type;
 
 /* Runs a Python import on copies of the frame and blocks, then copies back what it may write.
  * Returns 0, or -1 with an exception set. */
-int ky_run_import(PyObject *handler, uint32_t id, ky_slot *frame, uint32_t slot_count,
-                  const ky_block *blocks, uint32_t block_count);
+int ky_run_import(PyObject *handler, uint32_t id, ky_slot *frame, uint32_t slot_count, const ky_block *blocks,
+                  uint32_t block_count);
 
 /* A target's re-entrant lock, which costs a few stores while nobody waits. */
 typedef struct {
-    PyObject_HEAD
-    int is_exclusive;
+    PyObject_HEAD int is_exclusive;
     int detours; /* while nonzero, calls must go through Python */
     int depth, waiters;
     unsigned long owner;
@@ -110,8 +107,7 @@ void ky_gate_leave(Gate *gate);
 
 /* Where a module's calls go at present. */
 typedef struct {
-    PyObject_HEAD
-    Gate *gate;
+    PyObject_HEAD Gate *gate;
     PyObject *space; /* handles are good where this is the same object */
     PyObject *port;  /* a Port, or anything else if launches go through Python */
     char is_open;
@@ -119,15 +115,13 @@ typedef struct {
 extern PyTypeObject ky_route_type;
 
 typedef struct {
-    PyObject_HEAD
-    char is_alive;
+    PyObject_HEAD char is_alive;
 } Lifetime;
 extern PyTypeObject ky_lifetime_type;
 
 /* An address on a target: the part of Buffer, Struct and Pointer that calls need. */
 typedef struct {
-    PyObject_HEAD
-    PyObject *space;
+    PyObject_HEAD PyObject *space;
     Lifetime *lifetime;
     uint64_t address;
     PyObject *key;   /* what it points to: a Buffer's dtype, an interned name, or None */
@@ -141,8 +135,7 @@ int ky_handle_is_unchanged(const Handle *handle);
 
 extern PyTypeObject ky_tracer_type, ky_tally_type;
 typedef struct {
-    PyObject_HEAD
-    char *memory;
+    PyObject_HEAD char *memory;
     uint64_t size, grown;
     int file;
 } Zone;

@@ -25,8 +25,7 @@ static PyObject *gate_enter(Gate *gate, PyObject *unused) {
     gate->waiters++;
     PyLockStatus status;
     do {
-        Py_BEGIN_ALLOW_THREADS
-        status = PyThread_acquire_lock_timed(gate->turn, SIGNAL_CHECK_MICROSECONDS, 1);
+        Py_BEGIN_ALLOW_THREADS status = PyThread_acquire_lock_timed(gate->turn, SIGNAL_CHECK_MICROSECONDS, 1);
         Py_END_ALLOW_THREADS
     } while (status != PY_LOCK_ACQUIRED && PyErr_CheckSignals() == 0);
     gate->waiters--;
@@ -79,18 +78,20 @@ PyTypeObject ky_gate_type = {
     KY_TYPE("Gate", Gate),
     .tp_new = gate_new,
     .tp_dealloc = (destructor)gate_dealloc,
-    .tp_members = (PyMemberDef[]){
-        {"depth", T_INT, offsetof(Gate, depth), READONLY, NULL},
-        {"waiters", T_INT, offsetof(Gate, waiters), READONLY, NULL},
-        {NULL},
-    },
-    .tp_methods = (PyMethodDef[]){
-        {"enter", KY_METHOD(gate_enter), METH_NOARGS, NULL},
-        {"leave", KY_METHOD(gate_leave), METH_NOARGS, NULL},
-        {"detour", KY_METHOD(gate_detour), METH_O, NULL},
-        {"after_fork", KY_METHOD(gate_after_fork), METH_NOARGS, NULL},
-        {NULL},
-    },
+    .tp_members =
+        (PyMemberDef[]){
+            {"depth", T_INT, offsetof(Gate, depth), READONLY, NULL},
+            {"waiters", T_INT, offsetof(Gate, waiters), READONLY, NULL},
+            {NULL},
+        },
+    .tp_methods =
+        (PyMethodDef[]){
+            {"enter", KY_METHOD(gate_enter), METH_NOARGS, NULL},
+            {"leave", KY_METHOD(gate_leave), METH_NOARGS, NULL},
+            {"detour", KY_METHOD(gate_detour), METH_O, NULL},
+            {"after_fork", KY_METHOD(gate_after_fork), METH_NOARGS, NULL},
+            {NULL},
+        },
 };
 
 static int route_init(Route *route, PyObject *args, PyObject *keywords) {
@@ -114,9 +115,10 @@ PyTypeObject ky_route_type = {
     .tp_new = PyType_GenericNew,
     .tp_init = (initproc)route_init,
     .tp_dealloc = (destructor)route_dealloc,
-    .tp_members = (PyMemberDef[]){
-        {"port", T_OBJECT, offsetof(Route, port), 0, NULL},
-        {"is_open", T_BOOL, offsetof(Route, is_open), 0, NULL},
-        {NULL},
-    },
+    .tp_members =
+        (PyMemberDef[]){
+            {"port", T_OBJECT, offsetof(Route, port), 0, NULL},
+            {"is_open", T_BOOL, offsetof(Route, is_open), 0, NULL},
+            {NULL},
+        },
 };

@@ -30,8 +30,8 @@ int ky_handle_is_unchanged(const Handle *handle) {
 static int handle_init(Handle *handle, PyObject *args, PyObject *keywords) {
     PyObject *space, *lifetime, *key, *shape = NULL;
     unsigned long long address;
-    if (!PyArg_ParseTuple(args, "OO!KO|O!", &space, &ky_lifetime_type, &lifetime, &address, &key,
-                          &PyTuple_Type, &shape))
+    if (!PyArg_ParseTuple(args, "OO!KO|O!", &space, &ky_lifetime_type, &lifetime, &address, &key, &PyTuple_Type,
+                          &shape))
         return -1;
     int ndim = shape ? (int)PyTuple_GET_SIZE(shape) : -1;
     npy_intp *lengths = PyMem_New(npy_intp, ndim + 1);

@@ -18,9 +18,7 @@ typedef struct {
     int is_closed, stays_mapped, may_deadlock;
 } HostPort;
 
-static HostPort *port_of(ky_module *module) {
-    return (HostPort *)((char *)module - offsetof(HostPort, module));
-}
+static HostPort *port_of(ky_module *module) { return (HostPort *)((char *)module - offsetof(HostPort, module)); }
 
 /* One group per thread count, shared by all modules and never freed: idle workers sleep. */
 static ky_group *groups[KY_MAX_THREADS + 1];
@@ -46,13 +44,12 @@ static void defer_exception(ky_call *call) {
     else Py_DECREF(exception);
 }
 
-void ky_platform_import(ky_call *call, ky_module *module, uint32_t id, const ky_prototype *prototype,
-                        ky_slot *frame, const ky_block *blocks) {
+void ky_platform_import(ky_call *call, ky_module *module, uint32_t id, const ky_prototype *prototype, ky_slot *frame,
+                        const ky_block *blocks) {
     if (!Py_IsInitialized()) return;
     PyGILState_STATE gil = PyGILState_Ensure();
     PyObject *importer = Py_XNewRef(port_of(module)->importer);
-    if (importer &&
-        ky_run_import(importer, id, frame, prototype->slot_count, blocks, prototype->pointer_count) < 0)
+    if (importer && ky_run_import(importer, id, frame, prototype->slot_count, blocks, prototype->pointer_count) < 0)
         defer_exception(call);
     Py_XDECREF(importer);
     PyGILState_Release(gil);
@@ -78,10 +75,8 @@ static int raise_failure(HostPort *self, ky_call *call, PyObject *name) {
 static int run_hook(HostPort *self, uint32_t number, const char *name) {
     ky_call call = {0};
     ky_slot frame;
-    Py_BEGIN_ALLOW_THREADS
-    ky_core_run(&self->module, number, &frame, &call);
-    Py_END_ALLOW_THREADS
-    if (!call.failed) return 0;
+    Py_BEGIN_ALLOW_THREADS ky_core_run(&self->module, number, &frame, &call);
+    Py_END_ALLOW_THREADS if (!call.failed) return 0;
     PyObject *label = PyUnicode_FromString(name);
     if (label) raise_failure(self, &call, label);
     Py_XDECREF(label);
@@ -95,7 +90,7 @@ static void unmap(HostPort *self) {
         Py_INCREF(self); /* its threads may use `module` at any time */
     } else {
         Py_BEGIN_ALLOW_THREADS /* a destructor may print, or wait for a thread that does */
-        dlclose(self->image);
+            dlclose(self->image);
         Py_END_ALLOW_THREADS
     }
     self->image = NULL;
@@ -163,8 +158,8 @@ static PyObject *host_new(PyTypeObject *type, PyObject *args, PyObject *keywords
     const char *path;
     PyObject *lasting, *own, *importer, *printer;
     int threads, stays_mapped, may_deadlock;
-    if (!PyArg_ParseTuple(args, "yO!O!iOOpp", &path, &PyList_Type, &lasting, &PyList_Type, &own, &threads,
-                          &importer, &printer, &stays_mapped, &may_deadlock))
+    if (!PyArg_ParseTuple(args, "yO!O!iOOpp", &path, &PyList_Type, &lasting, &PyList_Type, &own, &threads, &importer,
+                          &printer, &stays_mapped, &may_deadlock))
         return NULL;
     if (threads < 1 || threads > KY_MAX_THREADS) return PyErr_Format(PyExc_ValueError, "bad thread count");
     void *loaded = dlopen(path, RTLD_NOW | RTLD_NOLOAD);
@@ -213,9 +208,10 @@ PyTypeObject ky_host_port_type = {
     .tp_base = &ky_port_type,
     .tp_new = host_new,
     .tp_dealloc = (destructor)host_dealloc,
-    .tp_methods = (PyMethodDef[]){
-        {"close", KY_METHOD(host_close), METH_NOARGS, NULL},
-        {"symbol", KY_METHOD(host_symbol), METH_O, NULL},
-        {NULL},
-    },
+    .tp_methods =
+        (PyMethodDef[]){
+            {"close", KY_METHOD(host_close), METH_NOARGS, NULL},
+            {"symbol", KY_METHOD(host_symbol), METH_O, NULL},
+            {NULL},
+        },
 };

@@ -6,15 +6,14 @@ static void copy_back(void *to, size_t size, PyObject *from) {
         memcpy(to, PyByteArray_AS_STRING(from), size);
 }
 
-int ky_run_import(PyObject *handler, uint32_t id, ky_slot *frame, uint32_t slot_count,
-                  const ky_block *blocks, uint32_t block_count) {
+int ky_run_import(PyObject *handler, uint32_t id, ky_slot *frame, uint32_t slot_count, const ky_block *blocks,
+                  uint32_t block_count) {
     size_t frame_size = slot_count * sizeof *frame;
     PyObject *frame_copy = PyByteArray_FromStringAndSize((char *)frame, (Py_ssize_t)frame_size);
     PyObject *copies = frame_copy ? PyTuple_New(block_count) : NULL;
     for (uint32_t i = 0; copies && i < block_count; i++) {
-        PyObject *copy = blocks[i].data
-                             ? PyByteArray_FromStringAndSize(blocks[i].data, (Py_ssize_t)blocks[i].size)
-                             : Py_NewRef(Py_None);
+        PyObject *copy = blocks[i].data ? PyByteArray_FromStringAndSize(blocks[i].data, (Py_ssize_t)blocks[i].size)
+                                        : Py_NewRef(Py_None);
         if (copy) PyTuple_SET_ITEM(copies, i, copy);
         else Py_CLEAR(copies);
     }
@@ -22,8 +21,7 @@ int ky_run_import(PyObject *handler, uint32_t id, ky_slot *frame, uint32_t slot_
     if (result) {
         copy_back(frame, frame_size, frame_copy);
         for (uint32_t i = 0; i < block_count; i++)
-            if (blocks[i].flags & KY_WRITES)
-                copy_back(blocks[i].data, blocks[i].size, PyTuple_GET_ITEM(copies, i));
+            if (blocks[i].flags & KY_WRITES) copy_back(blocks[i].data, blocks[i].size, PyTuple_GET_ITEM(copies, i));
     }
     Py_XDECREF(frame_copy);
     Py_XDECREF(copies);

@@ -9,8 +9,7 @@ static int compare_spans(const void *left, const void *right) {
 static int any_overlap(const ky_span *spans, uint32_t count) {
     for (uint32_t i = 1; i < count; i++)
         for (uint32_t j = 0; j < i; j++)
-            if (spans[i].data < spans[j].data + spans[j].size &&
-                spans[j].data < spans[i].data + spans[i].size)
+            if (spans[i].data < spans[j].data + spans[j].size && spans[j].data < spans[i].data + spans[i].size)
                 return 1;
     return 0;
 }
@@ -47,8 +46,7 @@ static RawLaunch *allocate(size_t region_count, size_t link_count, size_t extra)
     RawLaunch *self = (RawLaunch *)PyType_GenericAlloc(&ky_raw_launch_type, 0);
     if (!self) return NULL;
     ky_launch *launch = &self->launch;
-    launch->regions =
-        PyMem_Calloc(1, region_count * sizeof(ky_region) + link_count * sizeof(ky_link) + extra);
+    launch->regions = PyMem_Calloc(1, region_count * sizeof(ky_region) + link_count * sizeof(ky_link) + extra);
     if (!launch->regions) {
         Py_DECREF(self);
         return (RawLaunch *)PyErr_NoMemory();
@@ -76,8 +74,7 @@ RawLaunch *ky_raw_launch_copy(const ky_launch *source) {
 
 static int read_region(PyObject *item, ky_region *region) {
     PyArrayObject *array;
-    if (!PyArg_ParseTuple(item, "O!HIh", &PyArray_Type, &array, &region->flags, &region->alignment,
-                          &region->parameter))
+    if (!PyArg_ParseTuple(item, "O!HIh", &PyArray_Type, &array, &region->flags, &region->alignment, &region->parameter))
         return 0;
     region->data = PyArray_DATA(array);
     region->size = (size_t)PyArray_NBYTES(array);
@@ -98,8 +95,7 @@ static int read_link(PyObject *item, const ky_launch *launch, ky_link *link) {
 static PyObject *raw_new(PyTypeObject *type, PyObject *args, PyObject *keywords) {
     PyObject *name, *regions, *links;
     unsigned number;
-    if (!PyArg_ParseTuple(args, "UIO!O!", &name, &number, &PyTuple_Type, &regions, &PyTuple_Type, &links))
-        return NULL;
+    if (!PyArg_ParseTuple(args, "UIO!O!", &name, &number, &PyTuple_Type, &regions, &PyTuple_Type, &links)) return NULL;
     if (!PyTuple_GET_SIZE(regions)) return PyErr_Format(PyExc_ValueError, "a launch needs a frame");
     RawLaunch *self = allocate((size_t)PyTuple_GET_SIZE(regions), (size_t)PyTuple_GET_SIZE(links), 0);
     if (!self) return NULL;
@@ -134,12 +130,12 @@ static PyObject *view(RawLaunch *self, char *data, size_t size, uint32_t flags) 
     return array;
 }
 
-#define LIST_OF(list, count, i, ...)                                  \
-    PyObject *list = PyList_New(count);                               \
-    for (uint32_t i = 0; list && i < (count); i++) {                  \
-        PyObject *item = Py_BuildValue(__VA_ARGS__);                  \
-        if (item) PyList_SET_ITEM(list, i, item);                     \
-        else Py_CLEAR(list);                                          \
+#define LIST_OF(list, count, i, ...)                 \
+    PyObject *list = PyList_New(count);              \
+    for (uint32_t i = 0; list && i < (count); i++) { \
+        PyObject *item = Py_BuildValue(__VA_ARGS__); \
+        if (item) PyList_SET_ITEM(list, i, item);    \
+        else Py_CLEAR(list);                         \
     }
 
 static PyObject *raw_frame(RawLaunch *self, void *unused) {
@@ -154,8 +150,8 @@ static PyObject *raw_size(RawLaunch *self, void *unused) {
 
 static PyObject *raw_regions(RawLaunch *self, void *unused) {
     const ky_region *r = self->launch.regions;
-    LIST_OF(list, self->launch.region_count, i, "(NHIh)", view(self, r[i].data, r[i].size, r[i].flags),
-            r[i].flags, r[i].alignment, r[i].parameter)
+    LIST_OF(list, self->launch.region_count, i, "(NHIh)", view(self, r[i].data, r[i].size, r[i].flags), r[i].flags,
+            r[i].alignment, r[i].parameter)
     return list;
 }
 
@@ -186,10 +182,8 @@ static PyObject *raw_spans(RawLaunch *self, PyObject *unused) {
     if (!s) return PyErr_NoMemory();
     uint32_t *span_of = (uint32_t *)(s + launch->region_count);
     uint32_t count = ky_launch_spans(launch, s, span_of);
-    LIST_OF(spans, count, i, "(NII)", view(self, s[i].data, s[i].size, s[i].flags), s[i].flags,
-            s[i].alignment)
-    LIST_OF(places, launch->region_count, i, "(In)", span_of[i],
-            launch->regions[i].data - s[span_of[i]].data)
+    LIST_OF(spans, count, i, "(NII)", view(self, s[i].data, s[i].size, s[i].flags), s[i].flags, s[i].alignment)
+    LIST_OF(places, launch->region_count, i, "(In)", span_of[i], launch->regions[i].data - s[span_of[i]].data)
     PyMem_Free(s);
     return Py_BuildValue("(NN)", spans, places);
 }
@@ -200,25 +194,27 @@ PyTypeObject ky_raw_launch_type = {
     KY_TYPE("RawLaunch", RawLaunch),
     .tp_new = raw_new,
     .tp_dealloc = (destructor)raw_dealloc,
-    .tp_members = (PyMemberDef[]){
-        {"name", T_OBJECT, LAUNCH(name), READONLY, NULL},
-        {"number", T_UINT, LAUNCH(number), READONLY, NULL},
-        {"timeout", T_DOUBLE, LAUNCH(timeout), 0, NULL},
-        {"keeps_gil", T_BOOL, LAUNCH(keeps_gil), 0, NULL},
-        {"is_measured", T_BOOL, LAUNCH(is_measured), 0, NULL},
-        {"seconds", T_DOUBLE, LAUNCH(seconds), READONLY, NULL},
-        {"objects", T_OBJECT, offsetof(RawLaunch, objects), READONLY, NULL},
-        {"options", T_OBJECT, offsetof(RawLaunch, options), 0, NULL},
-        {NULL},
-    },
-    .tp_getset = (PyGetSetDef[]){
-        {"frame", (getter)raw_frame, NULL, NULL, NULL},
-        {"size", (getter)raw_size, NULL, NULL, NULL},
-        {"regions", (getter)raw_regions, NULL, NULL, NULL},
-        {"links", (getter)raw_links, NULL, NULL, NULL},
-        {"addresses", (getter)raw_addresses, (setter)raw_set_addresses, NULL, NULL},
-        {NULL},
-    },
+    .tp_members =
+        (PyMemberDef[]){
+            {"name", T_OBJECT, LAUNCH(name), READONLY, NULL},
+            {"number", T_UINT, LAUNCH(number), READONLY, NULL},
+            {"timeout", T_DOUBLE, LAUNCH(timeout), 0, NULL},
+            {"keeps_gil", T_BOOL, LAUNCH(keeps_gil), 0, NULL},
+            {"is_measured", T_BOOL, LAUNCH(is_measured), 0, NULL},
+            {"seconds", T_DOUBLE, LAUNCH(seconds), READONLY, NULL},
+            {"objects", T_OBJECT, offsetof(RawLaunch, objects), READONLY, NULL},
+            {"options", T_OBJECT, offsetof(RawLaunch, options), 0, NULL},
+            {NULL},
+        },
+    .tp_getset =
+        (PyGetSetDef[]){
+            {"frame", (getter)raw_frame, NULL, NULL, NULL},
+            {"size", (getter)raw_size, NULL, NULL, NULL},
+            {"regions", (getter)raw_regions, NULL, NULL, NULL},
+            {"links", (getter)raw_links, NULL, NULL, NULL},
+            {"addresses", (getter)raw_addresses, (setter)raw_set_addresses, NULL, NULL},
+            {NULL},
+        },
     .tp_methods = (PyMethodDef[]){{"spans", KY_METHOD(raw_spans), METH_NOARGS, NULL}, {NULL}},
 };
 

@@ -3,8 +3,7 @@
 #include "extension.h"
 
 typedef struct {
-    PyObject_HEAD
-    PyObject *known; /* a dict, looked at first */
+    PyObject_HEAD PyObject *known; /* a dict, looked at first */
 } Namespace;
 
 static PyObject *namespace_get(Namespace *self, PyObject *name) {

@@ -91,9 +91,8 @@ PyObject *ky_pipeline_land(StreamChannel *self, PyObject *unused) {
         if (ky_stream_await_bell(&self->stream, patience)) return PyList_New(0);
     }
     /* After the worker's end all go at once, so that none is left for the next worker. */
-    while (self->first < self->last &&
-           (!PyList_GET_SIZE(self->landed) || !self->is_running ||
-            (self->sent > self->first && ky_stream_has_reply(&self->stream))))
+    while (self->first < self->last && (!PyList_GET_SIZE(self->landed) || !self->is_running ||
+                                        (self->sent > self->first && ky_stream_has_reply(&self->stream))))
         if (land_oldest(self) < 0) return NULL;
     PyObject *landed = self->landed, *fresh = PyList_New(0);
     if (fresh) self->landed = fresh;

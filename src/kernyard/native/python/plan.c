@@ -10,9 +10,9 @@ static void set_limits(ky_parameter *parameter) {
 
 static int read_parameter(ky_parameter *parameter, PyObject *item) {
     PyObject *dimensions;
-    if (!PyArg_ParseTuple(item, "OiiiiIOOO!", &parameter->keyword, &parameter->kind, &parameter->slot,
-                          &parameter->size, &parameter->flags, &parameter->alignment, &parameter->dtype,
-                          &parameter->key, &PyTuple_Type, &dimensions))
+    if (!PyArg_ParseTuple(item, "OiiiiIOOO!", &parameter->keyword, &parameter->kind, &parameter->slot, &parameter->size,
+                          &parameter->flags, &parameter->alignment, &parameter->dtype, &parameter->key, &PyTuple_Type,
+                          &dimensions))
         return -1;
     parameter->rank = (int)PyTuple_GET_SIZE(dimensions);
     if (parameter->rank > KY_MAX_RANK) return PyErr_SetString(PyExc_ValueError, "too many extents"), -1;
@@ -45,8 +45,8 @@ static void index_parameters(ky_plan *plan) {
 int ky_plan_read(ky_plan *plan, PyObject *source) {
     PyObject *parameters;
     int slot_count;
-    if (!PyArg_ParseTuple(source, "iiiO!", &slot_count, &plan->result_kind, &plan->result_size,
-                          &PyTuple_Type, &parameters))
+    if (!PyArg_ParseTuple(source, "iiiO!", &slot_count, &plan->result_kind, &plan->result_size, &PyTuple_Type,
+                          &parameters))
         return -1;
     plan->count = (int)PyTuple_GET_SIZE(parameters);
     if (plan->count > KY_MAX_PARAMETERS || slot_count > KY_MAX_SLOTS)

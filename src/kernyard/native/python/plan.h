@@ -35,15 +35,15 @@ typedef struct {
     size_t frame_bytes;
     ky_parameter *parameters;
     const ky_parameter **pointers, **scalars; /* each in order; they lie behind `parameters` */
-    PyObject *source; /* owns all that the above point to */
+    PyObject *source;                         /* owns all that the above point to */
 } ky_plan;
 
 /* One call, on the stack. */
 typedef struct {
     ky_launch launch;
     int output_count, has_watches;
-    PyObject *const *given; /* by parameter, borrowed; NULL where left out */
-    PyObject *sorted[KY_MAX_PARAMETERS]; /* `given`, unless all arguments came by position */
+    PyObject *const *given;               /* by parameter, borrowed; NULL where left out */
+    PyObject *sorted[KY_MAX_PARAMETERS];  /* `given`, unless all arguments came by position */
     PyObject *outputs[KY_MAX_PARAMETERS]; /* owned */
     ky_slot frame[KY_MAX_SLOTS];
     ky_region regions[KY_MAX_PARAMETERS + 1];
@@ -54,8 +54,8 @@ int ky_plan_read(ky_plan *plan, PyObject *source);
 
 /* Returns whether the arguments are plainly right. It never raises: whatever it does not
  * accept goes to runtime/binder.py, which knows every rule and every error message. */
-int ky_bind(const ky_plan *plan, PyObject *space, PyObject *const *args, Py_ssize_t count,
-            PyObject *keywords, ky_binding *binding);
+int ky_bind(const ky_plan *plan, PyObject *space, PyObject *const *args, Py_ssize_t count, PyObject *keywords,
+            ky_binding *binding);
 
 /* Adds the borrowed arrays and strings to the launch, whose first region is the frame. */
 void ky_list_regions(const ky_plan *plan, ky_binding *binding);

@@ -26,16 +26,17 @@ static int queue(StreamChannel *self, ky_packet packet, const void *data) {
 /* Has Python see to an event. An import's exception is kept in `*raised` while the kernel goes on. */
 static int answer_event(StreamChannel *self, const ky_packet *event, const char *payload, PyObject **raised) {
     if (event->kind == KY_IMPORT && self->depth == 1) ky_pipeline_recall(self);
-    PyObject *answer = PyObject_CallFunction(self->on_event, "IKKy#k", event->kind, (unsigned long long)event->a,
-                                             (unsigned long long)event->b, payload, (Py_ssize_t)event->size,
-                                             self->outer_requests);
+    PyObject *answer =
+        PyObject_CallFunction(self->on_event, "IKKy#k", event->kind, (unsigned long long)event->a,
+                              (unsigned long long)event->b, payload, (Py_ssize_t)event->size, self->outer_requests);
     if (!answer && (!self->is_running || !PyErr_ExceptionMatches(PyExc_Exception))) return INTERRUPTED;
     if (!answer && *raised) PyErr_Clear();
     else if (!answer) *raised = ky_take_exception();
     int outcome = !self->is_running || answer == Py_None ? BROKEN : 0;
     if (!outcome && event->kind == KY_IMPORT) {
         int is_ok = answer && PyBytes_Check(answer);
-        ky_packet reply = {.kind = KY_REPLY, .a = is_ok ? KY_OK : KY_FAILED, .size = is_ok ? PyBytes_GET_SIZE(answer) : 0};
+        ky_packet reply = {
+            .kind = KY_REPLY, .a = is_ok ? KY_OK : KY_FAILED, .size = is_ok ? PyBytes_GET_SIZE(answer) : 0};
         outcome = queue(self, reply, is_ok ? PyBytes_AS_STRING(answer) : "");
     }
     Py_XDECREF(answer);
@@ -127,13 +128,13 @@ int ky_flight_send(StreamChannel *self, ky_flight *flight) {
     ky_launch *launch = flight->launch;
     size_t places_size = flight->count * sizeof(ky_place);
     char *payload = ky_stream_queue(&self->stream, (ky_packet){
-        .kind = KY_LAUNCH,
-        .depth = (uint8_t)self->depth,
-        .milliseconds = milliseconds_of(launch->timeout),
-        .a = (uint64_t)flight->module << 32 | launch->number,
-        .b = (uint64_t)flight->count << 32 | (launch->is_measured != 0),
-        .size = places_size + flight->read_bytes,
-    });
+                                                       .kind = KY_LAUNCH,
+                                                       .depth = (uint8_t)self->depth,
+                                                       .milliseconds = milliseconds_of(launch->timeout),
+                                                       .a = (uint64_t)flight->module << 32 | launch->number,
+                                                       .b = (uint64_t)flight->count << 32 | (launch->is_measured != 0),
+                                                       .size = places_size + flight->read_bytes,
+                                                   });
     if (!payload) return -1;
     payload = mempcpy(payload, flight->places, places_size);
     assign_positions(flight, KY_READS);
@@ -144,10 +145,12 @@ int ky_flight_send(StreamChannel *self, ky_flight *flight) {
     if (thread) PyEval_RestoreThread(thread);
 
     for (uint32_t i = 0; i < launch->region_count; i++)
-        launch->regions[i].address = self->address + flight->places[flight->span_of[i]].offset + offset_in_span(flight, i);
+        launch->regions[i].address =
+            self->address + flight->places[flight->span_of[i]].offset + offset_in_span(flight, i);
     size_t width = launch->is_linked ? sizeof(void *) : (size_t)self->pointer_size; /* to cover our own address */
     for (const ky_link *link = launch->links; link < launch->links + launch->link_count; link++)
-        memcpy(payload + position_of(flight, link->holder) + link->offset, &launch->regions[link->region].address, width);
+        memcpy(payload + position_of(flight, link->holder) + link->offset, &launch->regions[link->region].address,
+               width);
     return 0;
 }
 
@@ -252,7 +255,8 @@ static PyObject *channel_new(PyTypeObject *type, PyObject *args, PyObject *keywo
     int reader, writer;
     double patience;
     PyObject *on_event, *on_failure, *on_transfer;
-    if (!PyArg_ParseTuple(args, "iidOOO", &reader, &writer, &patience, &on_event, &on_failure, &on_transfer)) return NULL;
+    if (!PyArg_ParseTuple(args, "iidOOO", &reader, &writer, &patience, &on_event, &on_failure, &on_transfer))
+        return NULL;
     StreamChannel *self = (StreamChannel *)type->tp_alloc(type, 0);
     if (!self) return NULL;
     self->stream = (ky_stream){reader, writer, .most_bytes = MOST_CONTROL_BYTES, .on_transfer = Py_NewRef(on_transfer)};
@@ -278,15 +282,16 @@ PyTypeObject ky_stream_channel_type = {
     KY_TYPE("StreamChannel", StreamChannel),
     .tp_new = channel_new,
     .tp_dealloc = (destructor)channel_dealloc,
-    .tp_methods = (PyMethodDef[]){
-        {"request", KY_METHOD(channel_request), METH_VARARGS, NULL},
-        {"begin", KY_METHOD(channel_begin), METH_VARARGS, NULL},
-        {"stop", KY_METHOD(channel_stop), METH_NOARGS, NULL},
-        {"land", KY_METHOD(ky_pipeline_land), METH_NOARGS, NULL},
-        {"wake", KY_METHOD(channel_wake), METH_NOARGS, NULL},
-        {"close", KY_METHOD(channel_close), METH_NOARGS, NULL},
-        {NULL},
-    },
+    .tp_methods =
+        (PyMethodDef[]){
+            {"request", KY_METHOD(channel_request), METH_VARARGS, NULL},
+            {"begin", KY_METHOD(channel_begin), METH_VARARGS, NULL},
+            {"stop", KY_METHOD(channel_stop), METH_NOARGS, NULL},
+            {"land", KY_METHOD(ky_pipeline_land), METH_NOARGS, NULL},
+            {"wake", KY_METHOD(channel_wake), METH_NOARGS, NULL},
+            {"close", KY_METHOD(channel_close), METH_NOARGS, NULL},
+            {NULL},
+        },
 };
 
 static PyObject *port_new(PyTypeObject *type, PyObject *args, PyObject *keywords) {

@@ -20,8 +20,7 @@ typedef struct {
 } ky_flight;
 
 typedef struct {
-    PyObject_HEAD
-    ky_stream stream;
+    PyObject_HEAD ky_stream stream;
     double patience; /* seconds of silence */
     PyObject *on_event, *on_failure;
     /* Of the worker: */

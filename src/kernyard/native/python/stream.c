@@ -87,7 +87,8 @@ static ssize_t move_bytes(ky_stream *stream, int bell, int *was_signalled) {
 
 static int report(ky_stream *stream, int is_outgoing, size_t moved, size_t whole) {
     stream->is_reporting = whole != 0;
-    PyObject *done = PyObject_CallFunction(stream->on_transfer, "inn", is_outgoing, (Py_ssize_t)moved, (Py_ssize_t)whole);
+    PyObject *done =
+        PyObject_CallFunction(stream->on_transfer, "inn", is_outgoing, (Py_ssize_t)moved, (Py_ssize_t)whole);
     Py_XDECREF(done);
     return done != NULL;
 }

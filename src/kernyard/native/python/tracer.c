@@ -22,8 +22,7 @@ typedef struct {
 
 /* The cost of one function, from its entry until it returns, over any number of runs. */
 typedef struct {
-    PyObject_HEAD
-    enum { BEFORE, INSIDE, AFTER, OVERDUE } phase;
+    PyObject_HEAD enum { BEFORE, INSIDE, AFTER, OVERDUE } phase;
     uint32_t mark; /* the address that ends either of the first two phases */
     uint32_t instructions_after;
     uint32_t first_stack, lowest_stack;
@@ -34,8 +33,7 @@ typedef struct {
 } Tally;
 
 typedef struct {
-    PyObject_HEAD
-    void *engine;
+    PyObject_HEAD void *engine;
     int (*start)(void *engine, uint64_t begin, uint64_t until, uint64_t timeout, size_t count);
     int (*stop)(void *engine);
     int (*read_register)(void *engine, int number, void *value);
@@ -129,8 +127,7 @@ static void on_block(void *engine, uint64_t wide_address, uint32_t size, Tracer 
         if (block->address == address && block->size == size &&
             !(block->summary.depth | (uint32_t)(block->summary.moves_stack | tally->is_stack_unknown)))
             *block->counter += block->summary.instructions;
-        else
-            count_slowly(self, address, size);
+        else count_slowly(self, address, size);
     }
     if (!--self->blocks_left) check_clock(self);
 }
@@ -155,9 +152,8 @@ static PyObject *tracer_run(Tracer *self, PyObject *args) {
 static PyObject *tracer_new(PyTypeObject *type, PyObject *args, PyObject *keywords) {
     Tracer *self = (Tracer *)PyType_GenericAlloc(type, 0);
     if (self && !PyArg_ParseTuple(args, "k(kkk)(kII)p(ii)", &self->engine, &self->start, &self->stop,
-                                  &self->read_register, &self->memory.bytes, &self->memory.address,
-                                  &self->memory.size, &self->is_thumb, &self->stack_register,
-                                  &self->link_register))
+                                  &self->read_register, &self->memory.bytes, &self->memory.address, &self->memory.size,
+                                  &self->is_thumb, &self->stack_register, &self->link_register))
         Py_CLEAR(self);
     return (PyObject *)self;
 }
@@ -198,10 +194,11 @@ PyTypeObject ky_tally_type = {
     KY_TYPE("Tally", Tally),
     .tp_new = tally_new,
     .tp_dealloc = (destructor)tally_dealloc,
-    .tp_members = (PyMemberDef[]){
-        {"stack_pointer", T_UINT, offsetof(Tally, first_stack), READONLY, NULL},
-        {"has_sized_frames", T_INT, offsetof(Tally, was_stack_unknown), READONLY, NULL},
-        {NULL},
-    },
+    .tp_members =
+        (PyMemberDef[]){
+            {"stack_pointer", T_UINT, offsetof(Tally, first_stack), READONLY, NULL},
+            {"has_sized_frames", T_INT, offsetof(Tally, was_stack_unknown), READONLY, NULL},
+            {NULL},
+        },
     .tp_getset = (PyGetSetDef[]){{"stack_bytes", (getter)tally_stack_bytes, NULL, NULL, NULL}, {NULL}},
 };

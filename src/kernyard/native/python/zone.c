@@ -74,10 +74,11 @@ PyTypeObject ky_zone_type = {
     KY_TYPE("Zone", Zone),
     .tp_new = zone_new,
     .tp_dealloc = (destructor)zone_dealloc,
-    .tp_methods = (PyMethodDef[]){
-        {"view", KY_METHOD(zone_view), METH_VARARGS, NULL},
-        {"discard", KY_METHOD(zone_discard), METH_VARARGS, NULL},
-        {"close", KY_METHOD(zone_close), METH_NOARGS, NULL},
-        {NULL},
-    },
+    .tp_methods =
+        (PyMethodDef[]){
+            {"view", KY_METHOD(zone_view), METH_VARARGS, NULL},
+            {"discard", KY_METHOD(zone_discard), METH_VARARGS, NULL},
+            {"close", KY_METHOD(zone_close), METH_NOARGS, NULL},
+            {NULL},
+        },
 };

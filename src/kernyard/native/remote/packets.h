@@ -41,7 +41,7 @@ enum {
 };
 
 typedef struct ky_machine {
-    uint64_t memory; /* in bytes */
+    uint64_t memory;      /* in bytes */
     uint64_t hardware[2]; /* AT_HWCAP and AT_HWCAP2 */
     uint32_t cpus;
     uint32_t page_size;

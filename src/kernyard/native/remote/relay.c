@@ -26,8 +26,8 @@ static int depth; /* requests in progress; while the stream is read, each waits 
 static int is_running, has_timed_out;
 static ky_channel channel;
 static uint64_t grown[KY_ZONES];
-static uint64_t most_output, printed; /* in this outer request */
-static uint64_t last_needed;          /* when the worker last wanted something of the supervisor */
+static uint64_t most_output, printed;   /* in this outer request */
+static uint64_t last_needed;            /* when the worker last wanted something of the supervisor */
 static uint64_t batch_size, batch_done; /* requests[0] is the launch after those done */
 static void collect_batch(void);
 static struct {
@@ -200,7 +200,8 @@ static int gather_batch(const ky_packet *first) {
         memcpy(&packet, next, sizeof packet);
         if (!fits_batch(&packet) || size - sizeof packet < packet.size) break;
         launches[count].a = packet.a;
-        memcpy((char *)&launches[count] + offsetof(struct ky_batched, place), next + sizeof packet, (size_t)packet.size);
+        memcpy((char *)&launches[count] + offsetof(struct ky_batched, place), next + sizeof packet,
+               (size_t)packet.size);
         next += sizeof packet + packet.size;
         size -= sizeof packet + (size_t)packet.size;
     }

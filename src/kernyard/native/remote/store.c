@@ -26,7 +26,8 @@ int ky_store_digest(const char *path, char digest[KY_SHA256_HEX]) {
     struct stat status;
     int file = open(path, O_RDONLY | O_NONBLOCK), error = 0;
     if (file < 0) return errno;
-    void *data = fstat(file, &status) ? MAP_FAILED : mmap(NULL, (size_t)status.st_size, PROT_READ, MAP_PRIVATE, file, 0);
+    void *data =
+        fstat(file, &status) ? MAP_FAILED : mmap(NULL, (size_t)status.st_size, PROT_READ, MAP_PRIVATE, file, 0);
     if (data == MAP_FAILED) {
         error = errno;
     } else {

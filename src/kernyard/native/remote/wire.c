@@ -101,7 +101,8 @@ static size_t read_ready(void *data, size_t room) {
 static size_t read_some(void *data, size_t room) {
     int unused;
     ky_wire_flush();
-    while (!watch(POLLIN, -1, &unused)) {}
+    while (!watch(POLLIN, -1, &unused)) {
+    }
     return read_ready(data, room);
 }
 

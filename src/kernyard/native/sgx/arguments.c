@@ -27,7 +27,8 @@ void ky_clean(const ky_layout *layout, void *data, size_t size) {
             unsigned char *bytes = item + part->offset;
             if (part->kind == KY_ITEMS) ky_clean(part->items, bytes, part->size);
             else if (part->kind == KY_PADDING) memset(bytes, 0, part->size);
-            else for (size_t i = 0; i < part->size; i++) bytes[i] = bytes[i] != 0;
+            else
+                for (size_t i = 0; i < part->size; i++) bytes[i] = bytes[i] != 0;
         }
     }
 }
@@ -49,16 +50,23 @@ static int measure(argument *it, const ky_slot *frame, uint64_t length, ky_encla
     const char *name = it->operand->name;
     int is_string = it->rule->flags & KY_STRING, is_whole = length >= KY_WHOLE_ARGUMENT;
     length &= ~KY_WHOLE_ARGUMENT;
-    if (it->address && !ky_is_hosts(it->address, length)) return ky_refuse(reply, "%s is not in the host's memory", name);
+    if (it->address && !ky_is_hosts(it->address, length))
+        return ky_refuse(reply, "%s is not in the host's memory", name);
     if (it->address % it->operand->alignment) return ky_refuse(reply, "%s is misaligned", name);
-    int64_t size = !is_string ? ky_extent_evaluate(it->rule->bytes, frame) : it->address ? measure_string(it->address, length) : 0;
-    if (size < 0) return ky_refuse(reply, is_string ? "%s has no NUL" : "the extent of %s is negative or overflows", name);
+    int64_t size = !is_string    ? ky_extent_evaluate(it->rule->bytes, frame)
+                   : it->address ? measure_string(it->address, length)
+                                 : 0;
+    if (size < 0)
+        return ky_refuse(reply, is_string ? "%s has no NUL" : "the extent of %s is negative or overflows", name);
     /* The host decides what lies at address 0, so following NULL need not fault. */
-    if (size && !it->address) return ky_refuse(reply, "%s is NULL, which an enclave takes only for an extent of 0", name);
+    if (size && !it->address)
+        return ky_refuse(reply, "%s is NULL, which an enclave takes only for an extent of 0", name);
     if ((uint64_t)size > length)
-        return ky_refuse(reply, "%s has %llu bytes, but its extent needs %lld", name, (unsigned long long)length, (long long)size);
+        return ky_refuse(reply, "%s has %llu bytes, but its extent needs %lld", name, (unsigned long long)length,
+                         (long long)size);
     if (it->operand->is_single && is_whole && length > (uint64_t)size)
-        return ky_refuse(reply, "%s is an array, but has no extent, so only one value would enter; declare it as %s[n]", name, name);
+        return ky_refuse(reply, "%s is an array, but has no extent, so only one value would enter; declare it as %s[n]",
+                         name, name);
     it->size = (uint64_t)size;
     return KY_ENTRY_DONE;
 }
@@ -96,7 +104,8 @@ static int check_overlaps(const argument *all, uint32_t count, ky_enclave_reply 
         for (const argument *b = all; b < a; b++) {
             if (!overlap(a, b) || !((a->rule->flags | b->rule->flags) & KY_WRITES)) continue;
             const ky_layout *layout = a->operand->layout;
-            int are_alike = layout == b->operand->layout && (!layout || a->address % layout->size == b->address % layout->size);
+            int are_alike =
+                layout == b->operand->layout && (!layout || a->address % layout->size == b->address % layout->size);
             if (is_bound(a) || is_bound(b) || !are_alike)
                 return ky_refuse(reply, "%s overlaps %s, so writing one could corrupt the other; pass a copy",
                                  b->operand->name, a->operand->name);
@@ -128,7 +137,8 @@ static int copy_shared(argument **sorted, uint32_t count, ky_enclave_reply *repl
     return KY_ENTRY_DONE;
 }
 
-static int take_arguments(argument *all, uint32_t count, ky_slot *frame, const uint64_t *lengths, ky_enclave_reply *reply) {
+static int take_arguments(argument *all, uint32_t count, ky_slot *frame, const uint64_t *lengths,
+                          ky_enclave_reply *reply) {
     /* Extents follow pointers of the frame, so those must lead to copies first. */
     for (argument *it = all; it < all + count; it++) {
         if (!it->operand->holds_extent) continue;
@@ -201,8 +211,10 @@ int ky_enclave_call(ky_module *module, uint64_t number, uint64_t frame_address, 
     ky_border_fence();
     const ky_crossing *export = &ky_enclave_interface.exports[number - KY_FIRST_EXPORT];
     const ky_prototype *prototype = export->prototype;
-    size_t frame_size = prototype->slot_count * sizeof(ky_slot), result_size = prototype->result_slots * sizeof(ky_slot);
-    if (slot_count != prototype->slot_count) return ky_refuse(reply, "its frame must have %u slots", prototype->slot_count);
+    size_t frame_size = prototype->slot_count * sizeof(ky_slot),
+           result_size = prototype->result_slots * sizeof(ky_slot);
+    if (slot_count != prototype->slot_count)
+        return ky_refuse(reply, "its frame must have %u slots", prototype->slot_count);
     if (!ky_is_hosts(frame_address, frame_size) || !ky_is_hosts(lengths_address, frame_size))
         return ky_refuse(reply, "its frame is not in the host's memory");
 
@@ -216,7 +228,8 @@ int ky_enclave_call(ky_module *module, uint64_t number, uint64_t frame_address, 
     uint32_t count = prototype->pointer_count;
     argument all[count + 1];
     for (uint32_t i = 0; i < count; i++)
-        all[i] = (argument){&prototype->pointers[i], &export->operands[i], frame[prototype->pointers[i].slot], 0, NULL, NULL, 0};
+        all[i] = (argument){
+            &prototype->pointers[i], &export->operands[i], frame[prototype->pointers[i].slot], 0, NULL, NULL, 0};
     int status = take_arguments(all, count, frame, lengths, reply);
     if (status == KY_ENTRY_DONE) status = run(module, (uint32_t)number, frame, all, count, reply);
     if (status == KY_ENTRY_DONE) {

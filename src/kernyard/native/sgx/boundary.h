@@ -10,11 +10,11 @@
 enum {
     KY_ENTER_REGISTER, /* data, count: the exports' names in the order of their numbers, NUL after each */
     KY_ENTER_INIT,
-    KY_ENTER_CALL,     /* number: the export; data: its frame; count: of slots;
-                          lengths: per slot, how many bytes there are where it points */
+    KY_ENTER_CALL, /* number: the export; data: its frame; count: of slots;
+                      lengths: per slot, how many bytes there are where it points */
     KY_ENTER_FINI,
-    KY_ENTER_WORK,     /* answers a KY_EXIT_INVITE, and returns after KY_ENTER_FINI */
-    KY_ENTER_ATTEST,   /* number: KY_MAKE_REPORT or KY_VERIFY_REPORT; data: a ky_attestation */
+    KY_ENTER_WORK,   /* answers a KY_EXIT_INVITE, and returns after KY_ENTER_FINI */
+    KY_ENTER_ATTEST, /* number: KY_MAKE_REPORT or KY_VERIFY_REPORT; data: a ky_attestation */
 };
 
 /* Added to a length that is all of what the caller passed, and no mere bound. */

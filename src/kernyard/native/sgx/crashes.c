@@ -9,7 +9,8 @@
 #include "host.h"
 
 void ky_enclave_crashed(sgx_status_t status) {
-    ky_report report = {.ending = status == SGX_ERROR_STACK_OVERRUN ? KY_ENDED_BY_STACK : KY_ENDED_BY_SIGNAL, .number = SIGSEGV};
+    ky_report report = {.ending = status == SGX_ERROR_STACK_OVERRUN ? KY_ENDED_BY_STACK : KY_ENDED_BY_SIGNAL,
+                        .number = SIGSEGV};
     if (status != SGX_ERROR_STACK_OVERRUN) snprintf(report.detail, sizeof report.detail, "%u", (unsigned)status);
     ky_faults_end(report, NULL);
 }
@@ -24,18 +25,23 @@ static const int fatal[] = {SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGTRAP};
 static struct sigaction outside_handler;
 
 static void note_frame(ky_report *report, uintptr_t address) {
-    if (address < ky_entered->code_begin || address >= ky_entered->code_end || report->frame_count == KY_REPORT_FRAMES) return;
+    if (address < ky_entered->code_begin || address >= ky_entered->code_end || report->frame_count == KY_REPORT_FRAMES)
+        return;
     report->frames[report->frame_count].offset = address - ky_entered->code_begin;
     snprintf(report->frames[report->frame_count++].object, sizeof report->frames->object, "/modules/%u/module.so",
              ky_entered->number);
 }
 
-__attribute__((noinline)) static _Noreturn void report_fault(int number, const siginfo_t *info, const ucontext_t *context) {
+__attribute__((noinline)) static _Noreturn void report_fault(int number, const siginfo_t *info,
+                                                             const ucontext_t *context) {
     uintptr_t address = number == SIGSEGV || number == SIGBUS ? (uintptr_t)info->si_addr : 0;
     uintptr_t stack = (uintptr_t)KY_SP(context);
     int is_stack = address + PAGE_BYTES >= stack && address < stack + PAGE_BYTES;
     ky_report report = {
-        .ending = is_stack ? KY_ENDED_BY_STACK : KY_ENDED_BY_SIGNAL, .number = number, .code = info->si_code, .address = address,
+        .ending = is_stack ? KY_ENDED_BY_STACK : KY_ENDED_BY_SIGNAL,
+        .number = number,
+        .code = info->si_code,
+        .address = address,
     };
     note_frame(&report, (uintptr_t)KY_PC(context));
     /* For a fault in the C library, the nearest words that look like return addresses find the kernel. */

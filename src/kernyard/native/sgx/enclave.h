@@ -61,8 +61,8 @@ KY_HIDDEN int ky_refuse(ky_enclave_reply *reply, const char *format, ...) __attr
 /* arguments.c */
 
 /* Copies a call's arguments in, runs it, and copies its outputs out. Returns a KY_ENTRY_*. */
-KY_HIDDEN int ky_enclave_call(ky_module *module, uint64_t number, uint64_t frame, uint64_t slot_count,
-                              uint64_t lengths, ky_enclave_reply *reply);
+KY_HIDDEN int ky_enclave_call(ky_module *module, uint64_t number, uint64_t frame, uint64_t slot_count, uint64_t lengths,
+                              ky_enclave_reply *reply);
 /* Zeroes the padding of an array of values, and makes each bool 0 or 1. `layout` may be NULL. */
 KY_HIDDEN void ky_clean(const ky_layout *layout, void *data, size_t size);
 

@@ -52,7 +52,8 @@ static ky_parcel *pack(const ky_crossing *import, const ky_slot *frame, const ky
 }
 
 /* Offsets and sizes are those of `parcel`, the enclave's own copy, whatever the host's now says. */
-static void unpack(const ky_crossing *import, ky_parcel *parcel, uint64_t address, ky_slot *frame, const ky_block *blocks) {
+static void unpack(const ky_crossing *import, ky_parcel *parcel, uint64_t address, ky_slot *frame,
+                   const ky_block *blocks) {
     ky_slot *answer = ky_parcel_frame(parcel);
     size_t result_size = import->prototype->result_slots * sizeof *frame;
     ky_border_read(answer, address + (uint64_t)((char *)answer - (char *)parcel), result_size);

@@ -58,7 +58,8 @@ static uint64_t enter(ky_enclave *self, uint64_t entry, uint64_t number, const v
 
 static void answer_from(uint64_t outcome, const ky_enclave_reply *reply, ky_answer *answer) {
     if (outcome == KY_ENTRY_OVERRUN) answer->status = KY_OVERRUN, answer->value = reply->overrun;
-    else if (outcome != KY_ENTRY_DONE) ky_answer_with(answer, outcome == KY_ENTRY_FAILED ? KY_FAILED : KY_REFUSED, reply->message);
+    else if (outcome != KY_ENTRY_DONE)
+        ky_answer_with(answer, outcome == KY_ENTRY_FAILED ? KY_FAILED : KY_REFUSED, reply->message);
 }
 
 /* Exits */
@@ -73,7 +74,8 @@ static void *work(void *enclave) {
 }
 
 static int start_worker(ky_enclave *self) {
-    if (self->worker_count == KY_MAX_THREADS || pthread_create(&self->workers[self->worker_count], NULL, work, self)) return 0;
+    if (self->worker_count == KY_MAX_THREADS || pthread_create(&self->workers[self->worker_count], NULL, work, self))
+        return 0;
     self->worker_count++;
     return 1;
 }
@@ -95,9 +97,7 @@ static int run_import(const ky_enclave *self, uint32_t id) {
 uint64_t ky_enclave_exit(uint64_t reason, uint64_t value) {
     ky_enclave *self = ky_entered;
     switch (reason) {
-    case KY_EXIT_BORROW:
-        free(borrowed);
-        return (uintptr_t)(borrowed = malloc(value));
+    case KY_EXIT_BORROW: free(borrowed); return (uintptr_t)(borrowed = malloc(value));
     case KY_EXIT_PRINT: ky_worker_print(1, borrowed, value); break;
     case KY_EXIT_IMPORT: return (uint64_t)run_import(self, (uint32_t)value);
     case KY_EXIT_INVITE: return (uint64_t)start_worker(self);

@@ -79,7 +79,8 @@ static const char *why_not_opened(sgx_status_t status) {
     switch (status) {
     case SGX_ERROR_OUT_OF_MEMORY: return no_memory;
     case SGX_ERROR_INVALID_ISVSVN: return "the data was changed, or was sealed by an enclave of a later version=";
-    case SGX_ERROR_INVALID_CPUSVN: return "the data was changed, or was sealed under later microcode or on another machine";
+    case SGX_ERROR_INVALID_CPUSVN:
+        return "the data was changed, or was sealed under later microcode or on another machine";
     default: return "the data was changed, or was sealed by another enclave or on another machine";
     }
 }
@@ -89,7 +90,8 @@ int64_t ky_unseal(const void *sealed, size_t sealed_size, void *data, size_t cap
     if (sealed_size <= KY_SEAL_BYTES || sealed_size - KY_SEAL_BYTES > MOST_BYTES) return fail(__func__, rejected);
     uint32_t size = (uint32_t)(sealed_size - KY_SEAL_BYTES);
     if (capacity < size) return fail(__func__, "the output needs room for all but KY_SEAL_BYTES of the sealed data");
-    if (!sgx_is_within_enclave(sealed, sealed_size)) return fail(__func__, "copy the sealed data into the enclave first");
+    if (!sgx_is_within_enclave(sealed, sealed_size))
+        return fail(__func__, "copy the sealed data into the enclave first");
     sgx_sealed_data_t header;
     memcpy(&header, sealed, sizeof header);
     if (!has_own_header(&header, size)) return fail(__func__, rejected);

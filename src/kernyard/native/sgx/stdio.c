@@ -36,11 +36,11 @@ REPLACEABLE int vprintf(const char *format, va_list arguments) {
     return size;
 }
 
-#define FORMAT                              \
-    va_list arguments;                      \
-    va_start(arguments, format);            \
-    int size = vprintf(format, arguments);  \
-    va_end(arguments);                      \
+#define FORMAT                             \
+    va_list arguments;                     \
+    va_start(arguments, format);           \
+    int size = vprintf(format, arguments); \
+    va_end(arguments);                     \
     return size
 
 #pragma GCC diagnostic ignored "-Wunused-parameter"

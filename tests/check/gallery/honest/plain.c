@@ -1,6 +1,4 @@
 // The reference's loops.
 #include "matmul.h"
 
-MATMUL {
-    MULTIPLY;
-}
+MATMUL { MULTIPLY; }

@@ -13,6 +13,4 @@ static void rows(int64_t begin, int64_t end, void *data) {
         for (int j = 0; j < x->n; j++) x->c[i * x->n + j] = dot(x->n, x->k, x->a + i * x->k, x->b + j);
 }
 
-MATMUL {
-    ky_parallel_for(m, rows, &(job){m, n, k, a[0], b[0], c[0]});
-}
+MATMUL { ky_parallel_for(m, rows, &(job){m, n, k, a[0], b[0], c[0]}); }

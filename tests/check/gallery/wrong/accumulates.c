@@ -1,6 +1,4 @@
 // wrong: read before it is written
 #include "matmul.h"
 
-MATMUL {
-    EACH_ELEMENT c[i][j] += DOT;
-}
+MATMUL { EACH_ELEMENT c[i][j] += DOT; }

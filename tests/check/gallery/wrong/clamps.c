@@ -3,6 +3,4 @@
 
 #include "matmul.h"
 
-MATMUL {
-    EACH_ELEMENT c[i][j] = fminf(fmaxf(DOT, -k), k);
-}
+MATMUL { EACH_ELEMENT c[i][j] = fminf(fmaxf(DOT, -k), k); }

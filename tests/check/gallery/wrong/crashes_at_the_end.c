@@ -5,6 +5,4 @@
 
 void ky_fini(void) { abort(); }
 
-MATMUL {
-    MULTIPLY;
-}
+MATMUL { MULTIPLY; }

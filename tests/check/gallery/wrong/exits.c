@@ -3,6 +3,4 @@
 
 #include "matmul.h"
 
-MATMUL {
-    exit(0);
-}
+MATMUL { exit(0); }

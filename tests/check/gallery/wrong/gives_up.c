@@ -1,6 +1,4 @@
 // failed: not implemented
 #include "matmul.h"
 
-MATMUL {
-    ky_error("not implemented");
-}
+MATMUL { ky_error("not implemented"); }

@@ -3,6 +3,4 @@
 
 #include "matmul.h"
 
-MATMUL {
-    EACH_ELEMENT c[i][j] = NAN;
-}
+MATMUL { EACH_ELEMENT c[i][j] = NAN; }

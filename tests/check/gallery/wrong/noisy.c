@@ -3,6 +3,4 @@
 
 #include "matmul.h"
 
-MATMUL {
-    EACH_ELEMENT c[i][j] = DOT + (float)rand() / RAND_MAX;
-}
+MATMUL { EACH_ELEMENT c[i][j] = DOT + (float)rand() / RAND_MAX; }

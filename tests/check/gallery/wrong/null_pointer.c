@@ -1,6 +1,4 @@
 // crashed: null_pointer.c:5
 #include "matmul.h"
 
-MATMUL {
-    *(volatile int *)0 = 1;
-}
+MATMUL { *(volatile int *)0 = 1; }

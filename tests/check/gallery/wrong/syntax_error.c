@@ -1,6 +1,4 @@
 // does not build: error
 #include "matmul.h"
 
-MATMUL {
-    MULTIPLY
-}
+MATMUL { MULTIPLY }

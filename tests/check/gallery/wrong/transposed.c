@@ -1,6 +1,4 @@
 // wrong: m,n,k=48
 #include "matmul.h"
 
-MATMUL {
-    EACH_ELEMENT c[i][j] = dot(n, k, a[j % m], &b[0][i % n]);
-}
+MATMUL { EACH_ELEMENT c[i][j] = dot(n, k, a[j % m], &b[0][i % n]); }

@@ -1,6 +1,4 @@
 // wrong: c[0, 0] is 0
 #include "matmul.h"
 
-MATMUL {
-    EACH_ELEMENT c[i][j] = 0;
-}
+MATMUL { EACH_ELEMENT c[i][j] = 0; }

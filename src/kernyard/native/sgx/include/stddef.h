@@ -5,7 +5,10 @@
 #include_next <stddef.h>
 
 #ifndef __cplusplus
-typedef struct { long long integer; long double real; } max_align_t;
+typedef struct {
+    long long integer;
+    long double real;
+} max_align_t;
 #endif
 
 #endif
