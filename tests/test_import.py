@@ -23,12 +23,12 @@ def test_calling_a_cached_kernel_imports_nothing_heavy():
     heavy = "elftools. pycparser. rich. typer. ml_dtypes. safetensors. subprocess. shutil. concurrent."
     assert "kernyard.targets.host" in added
     assert [name for name in added if f"{name}.".startswith(tuple(heavy.split()))] == []
-    assert [name for name in added if name.startswith(("kernyard.capture.", "kernyard.check."))] == []
+    assert [name for name in added if name.startswith(("kernyard.captures", "kernyard.checking"))] == []
 
 
 def test_every_public_name_is_listed_and_no_subpackage_hides_one():
     wrong = output_of(
-        "import inspect, kernyard as ky, kernyard.capture.reader, kernyard.capture.verdict; "
+        "import inspect, kernyard as ky, kernyard.captures.reader, kernyard.verdicts.verdict; "
         "print(*(n for n in ky.__all__ if n not in dir(ky) or inspect.ismodule(getattr(ky, n))))"
     )
     assert wrong == []

@@ -2,7 +2,7 @@ import ast
 
 from support.system import ROOT
 
-LAYERS = ["signature", "build", "runtime", "targets", "capture", "check", "cli"]
+LAYERS = ["signature", "build", "runtime", "targets", "captures", "checking", "cli"]
 
 
 def test_a_layer_imports_only_from_those_before_it():

@@ -28,12 +28,12 @@ from kernyard.runtime.target import Target
 from kernyard.targets.registry import connect, load
 
 if TYPE_CHECKING:
-    from kernyard.capture.compare import Difference
-    from kernyard.capture.reader import Capture, Launch, read_capture
-    from kernyard.capture.recording import capture
-    from kernyard.capture.swapping import swap
-    from kernyard.capture.verdict import Reason, Standing, Verdict
-    from kernyard.check.api import check, tune
+    from kernyard.captures.reader import Capture, Launch, read_capture
+    from kernyard.captures.recording import capture
+    from kernyard.captures.swapping import swap
+    from kernyard.checking.api import check, tune
+    from kernyard.verdicts.comparison import Difference
+    from kernyard.verdicts.verdict import Reason, Standing, Verdict
 
 __version__ = "0.1.0"
 
@@ -74,23 +74,18 @@ __all__ = [
 
 # Imported when first used, since a program that only calls kernels should not wait for them.
 _LAZY = {
-    "Capture": "kernyard.capture.reader",
-    "Launch": "kernyard.capture.reader",
-    "read_capture": "kernyard.capture.reader",
-    "capture": "kernyard.capture.recording",
-    "swap": "kernyard.capture.swapping",
-    "Difference": "kernyard.capture.compare",
-    "Reason": "kernyard.capture.verdict",
-    "Standing": "kernyard.capture.verdict",
-    "Verdict": "kernyard.capture.verdict",
-    "check": "kernyard.check.api",
-    "tune": "kernyard.check.api",
+    "Capture": "kernyard.captures.reader",
+    "Launch": "kernyard.captures.reader",
+    "read_capture": "kernyard.captures.reader",
+    "capture": "kernyard.captures.recording",
+    "swap": "kernyard.captures.swapping",
+    "Difference": "kernyard.verdicts.comparison",
+    "Reason": "kernyard.verdicts.verdict",
+    "Standing": "kernyard.verdicts.verdict",
+    "Verdict": "kernyard.verdicts.verdict",
+    "check": "kernyard.checking.api",
+    "tune": "kernyard.checking.api",
 }
-
-# Python binds a subpackage here when it is first imported, which would hide the function of that name.
-for _name in ("capture", "check"):
-    _import_module(f"kernyard.{_name}")
-    del globals()[_name]
 
 
 def _resolve(name: str) -> object:

@@ -1,4 +1,4 @@
-"""The C extension, built from native/python."""
+"""The C extension, built from native/runtime."""
 
 from array import array
 from collections.abc import Callable, Mapping, Sequence
@@ -40,7 +40,7 @@ def compare(
     """ky_compare: the count, first index, largest error, rtol and atol. `before` may be empty."""
 
 class LaunchWriter:
-    """ky_writer of native/capture/writer.h."""
+    """ky_writer of native/captures/writer.h."""
 
     def __new__(cls, directory: bytes, number: int, /) -> LaunchWriter: ...
     def write(

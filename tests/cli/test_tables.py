@@ -6,7 +6,7 @@ import pytest
 from safetensors.numpy import save_file
 
 import kernyard as ky
-from kernyard.check.files import read_array, write_array
+from kernyard.checking.array_files import read_array, write_array
 
 TABLE = [[1.5, -2.0], [3.0, 4000.25]]
 

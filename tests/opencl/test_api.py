@@ -7,9 +7,9 @@ from pathlib import Path
 from support.opencl import require_header
 
 from kernyard.build import cache
-from kernyard.capture.opencl import build_layer
+from kernyard.intercept.opencl import build_layer
 
-NATIVE = Path(cache.NATIVE) / "opencl"
+NATIVE = Path(cache.NATIVE) / "intercept" / "opencl"
 HEADERS = """
 #define CL_TARGET_OPENCL_VERSION 300
 #include <CL/cl_layer.h>

@@ -11,7 +11,7 @@ from numpy.testing import assert_array_equal
 from support.opencl import open_device, run_bare, run_under
 
 import kernyard as ky
-from kernyard.capture.store import Limits
+from kernyard.captures.store import Limits
 
 cl = pytest.importorskip("pyopencl")
 pytestmark = pytest.mark.xdist_group("opencl")

@@ -7,9 +7,9 @@ import tempfile
 from functools import cache
 
 import kernyard as ky
-from kernyard.capture.matcher import make_matcher
-from kernyard.capture.program import Plan, run_program
-from kernyard.capture.replay import make_replacement
+from kernyard.captures.matcher import make_matcher
+from kernyard.captures.replay import make_replacement
+from kernyard.intercept.program import Plan, run_program
 from kernyard.targets.opencl import offers
 from support.system import missing, require_program
 

@@ -62,7 +62,7 @@ def test_a_damaged_description_gives_unique_identifiers_or_a_problem():
 @pytest.mark.parametrize("name", ["tvm_call.c", "tvm_runtime.c"])
 def test_the_runtime_compiles_without_warnings(name, tmp_path):
     flags = ["-O2", "-Wall", "-Wextra", "-Werror", "-c", "-o", tmp_path / "out.o"]
-    subprocess.run(["cc", *flags, f"{NATIVE}/module/{name}"], check=True)
+    subprocess.run(["cc", *flags, f"{NATIVE}/build/{name}"], check=True)
 
 
 def test_an_object_for_risc_v_shows_which_entries_return_a_value():

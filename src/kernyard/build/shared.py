@@ -26,9 +26,9 @@ if TYPE_CHECKING:
     from kernyard.build.parts import Parts
 
 MAIN = "module.so"
-BFLOAT_NAMES = frozenset(("__truncsfbf2", "__truncdfbf2"))  # those of native/module/bfloat.c
+BFLOAT_NAMES = frozenset(("__truncsfbf2", "__truncdfbf2"))  # those of native/build/bfloat.c
 
-_PRINTERS = frozenset(  # those of native/module/print.c
+_PRINTERS = frozenset(  # those of native/build/print.c
     "printf fprintf vprintf vfprintf __printf_chk __fprintf_chk __vprintf_chk __vfprintf_chk "
     "puts fputs putchar putc fputc fwrite".split()
 )
@@ -71,7 +71,7 @@ class SharedLinker:
             *(toolchain.cxx if parts.has_cxx and toolchain.cxx else toolchain.c),
             *_link_flags(parts.request.flags),
             "-shared", "-o", output, *parts.static_inputs(),
-            *(toolchain.compile_support(os.path.join(cache.NATIVE, "module", name)) for name in support),
+            *(toolchain.compile_support(os.path.join(cache.NATIVE, "build", name)) for name in support),
             *(f"-Wl,--wrap={name}" for name in sorted(_PRINTERS) if prints),
             "-Wl,-Bsymbolic", "-Wl,-z,defs", "-Wl,-z,noexecstack", "-Wl,-rpath,$ORIGIN", "-L", directory,
             "-Wl,--no-as-needed", *(f"-l:{names[x]}" if x in names else x.binary.path for x in libraries),

@@ -1,6 +1,6 @@
 """Takes modules that Apache TVM compiled into a build, in place of TVM's own runtime.
 
-An entry `__tvm_ffi_NAME` is exported as NAME. Its thunk is a table for native/module/tvm_call.c,
+An entry `__tvm_ffi_NAME` is exported as NAME. Its thunk is a table for native/build/tvm_call.c,
 so a target sees an ordinary kernel.
 """
 
@@ -22,7 +22,7 @@ from kernyard.signature import rules
 from kernyard.signature.model import TAGGED_VALUE, PointerType, Scalar, Signature, Type
 from kernyard.signature.tvm import PREFIX, Entry, Tensor, declared_entry, described_entry, find_descriptions
 
-_PROVIDED = re.compile(  # by native/module/tvm_runtime.c
+_PROVIDED = re.compile(  # by native/build/tvm_runtime.c
     r"(__)?TVM(FFI(ErrorSetRaisedFromCStr(Parts)?|EnvModLookupFromImports|FunctionCall|HandleInitOnce"
     r"|EnvModRegisterSystemLibSymbol)|Backend((Alloc|Free)Workspace|Parallel(Launch|Barrier)))"
 )
@@ -99,7 +99,7 @@ def _entries_with_results(member: Elf) -> set[str]:
 
 def with_runtime(binaries: Sequence[Binary], toolchain: Toolchain, flags: Sequence[str]) -> list[Binary]:
     """The binaries, with shared ones turned to our runtime, followed by that runtime's objects."""
-    sources = (os.path.join(cache.NATIVE, "module", name) for name in ("tvm_call.c", "tvm_runtime.c"))
+    sources = (os.path.join(cache.NATIVE, "build", name) for name in ("tvm_call.c", "tvm_runtime.c"))
     runtime = [read_binary(toolchain.compile_support(source, flags), toolchain.machine) for source in sources]
     return [*(_redirected(b) if b.is_shared and has_entries(b) else b for b in binaries), *runtime]
 
@@ -120,7 +120,7 @@ def adapter(symbol: str, entry: Entry) -> Adapter:
 
 
 def _thunk(generator: Generator, entry: Entry) -> str:
-    generator.include("module/tvm.h")
+    generator.include("build/tvm.h")
     signature = entry.signature
     values = [
         _tensor(generator, signature, signature.slots[index], tensor)

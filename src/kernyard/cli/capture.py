@@ -7,11 +7,11 @@ from typing import Annotated, Any
 
 from typer import Option
 
-from kernyard.capture.matcher import make_matcher
-from kernyard.capture.program import Plan, Report
-from kernyard.capture.store import Limits
+from kernyard.captures.matcher import make_matcher
+from kernyard.captures.store import Limits
 from kernyard.cli import hooked, options
 from kernyard.errors import ArgumentError
+from kernyard.intercept.program import Plan, Report
 
 RUNS_PROGRAM = True
 

@@ -6,7 +6,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from kernyard.check.api import run_check
+from kernyard.checking.api import run_check
 from kernyard.cli import contest, options, output
 
 complete_words = contest.complete_words

@@ -17,12 +17,12 @@ from rich.table import Table
 from rich.text import Text
 from typer import Option
 
-from kernyard.capture.verdict import Verdict
-from kernyard.check import wording
-from kernyard.check.contest import Results
-from kernyard.check.plan import CheckWarning
+from kernyard.checking import wording
+from kernyard.checking.contest import Results
+from kernyard.checking.plan import CheckWarning
 from kernyard.cli import options, output
 from kernyard.errors import ArgumentError
+from kernyard.verdicts.verdict import Verdict
 
 _RUNNING = "Running"
 _ADDRESS = re.compile(r"auto|local|(\w+://)?[\w.\[\]:-]+:\d+")

@@ -8,8 +8,8 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from kernyard.capture.program import Plan, Report, run_program
 from kernyard.cli import output
+from kernyard.intercept.program import Plan, Report, run_program
 
 Program = Annotated[list[str], Argument(metavar="-- PROGRAM [ARGUMENT...]", help="The program to run.")]
 Pattern = Annotated[

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from kernyard.capture.launchfile import StoredArray
-from kernyard.capture.matcher import Matcher, make_matcher
-from kernyard.capture.reader import Capture, Launch, read_capture
+from kernyard.captures.launchfile import StoredArray
+from kernyard.captures.matcher import Matcher, make_matcher
+from kernyard.captures.reader import Capture, Launch, read_capture
 from kernyard.cli import output
 
 _SHOWN_LAUNCHES = 50

@@ -20,7 +20,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from kernyard.check.figures import show_seconds as show_seconds
+from kernyard.checking.figures import show_seconds as show_seconds
 
 OK, FAILED, BAD_INPUT = range(3)  # FAILED: a kernel failed, results differ or nothing matched
 

@@ -12,14 +12,14 @@ from typing import Annotated, Any, NamedTuple, TypeAlias
 from rich.text import Text
 from typer import Argument, Option
 
-from kernyard.capture.matcher import Matcher, make_matcher
-from kernyard.capture.reader import Capture, Launch, read_capture
-from kernyard.capture.replay import Replay, ReplaySettings, UnrelatedLaunchError, make_settings
-from kernyard.capture.verdict import Verdict, verdict_of_error
+from kernyard.captures.matcher import Matcher, make_matcher
+from kernyard.captures.reader import Capture, Launch, read_capture
+from kernyard.captures.replay import Replay, ReplaySettings, UnrelatedLaunchError, make_settings
 from kernyard.cli import hooked, options, output
 from kernyard.cli.listing import explain_no_match, selected
 from kernyard.errors import ArgumentError, KernelError
-from kernyard.runtime.apart import IN_THIS_PROCESS, Calling, run_apart
+from kernyard.runtime.forked import IN_THIS_PROCESS, Calling, run_apart
+from kernyard.verdicts.verdict import Verdict, verdict_of_error
 
 _SHOWN_KERNELS = 5
 _SHOWN_LAUNCHES = 40  # of those that are correct, and again of those that are not

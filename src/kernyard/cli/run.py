@@ -14,11 +14,11 @@ from rich.table import Table
 from rich.text import Text
 from typer import Argument, Option
 
-from kernyard.capture.compare import Tolerance
-from kernyard.check.arguments import flatten
-from kernyard.check.trial import Agreement, Outcome, Trial, compare_outcomes, run_on, save_outputs
+from kernyard.checking.argument_texts import flatten
+from kernyard.checking.trial import Agreement, Outcome, Trial, compare_outcomes, run_on, save_outputs
 from kernyard.cli import footprint, options, output
 from kernyard.errors import ArgumentError, KernelCrash, KernelError, KernelTimeout
+from kernyard.verdicts.comparison import Tolerance
 
 _SHOWN_VALUES = 6
 _REAL_RAM_BYTES = 2 << 20  # beside more, as an emulator has by default, a kernel's share would not show

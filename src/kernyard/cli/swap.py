@@ -6,11 +6,11 @@ from typing import Annotated, Any
 
 from typer import Option
 
-from kernyard.capture.compare import Tolerance
-from kernyard.capture.matcher import make_matcher
-from kernyard.capture.program import Mismatch, Plan, Report
-from kernyard.capture.replay import make_replacement
+from kernyard.captures.matcher import make_matcher
+from kernyard.captures.replay import make_replacement
 from kernyard.cli import hooked, options, output
+from kernyard.intercept.program import Mismatch, Plan, Report
+from kernyard.verdicts.comparison import Tolerance
 
 RUNS_PROGRAM = True
 

@@ -6,9 +6,9 @@ from typing import Annotated, Any
 
 from typer import Option
 
-from kernyard.capture.matcher import make_matcher
-from kernyard.capture.program import Plan, Report
+from kernyard.captures.matcher import make_matcher
 from kernyard.cli import hooked, options, output
+from kernyard.intercept.program import Plan, Report
 
 RUNS_PROGRAM = True
 

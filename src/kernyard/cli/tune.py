@@ -6,9 +6,9 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from kernyard.check.api import run_tune
-from kernyard.check.candidates import make_candidate
-from kernyard.check.tuning import default_output
+from kernyard.checking.api import run_tune
+from kernyard.checking.candidates import make_candidate
+from kernyard.checking.tuning import default_output
 from kernyard.cli import contest, options, output
 from kernyard.errors import ArgumentError
 

@@ -1,6 +1,6 @@
 """Binds a call's arguments by every rule, and explains what is wrong with them.
 
-native/python/bind.c does the same for the common cases, and leaves all others to this.
+native/runtime/bind.c does the same for the common cases, and leaves all others to this.
 """
 
 from __future__ import annotations

@@ -1,4 +1,4 @@
-"""Kernel: an exported function. Its common calls never leave C; see native/python/caller.c."""
+"""Kernel: an exported function. Its common calls never leave C; see native/runtime/caller.c."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Prepares a signature for the per-call path in C; see native/python/plan.h."""
+"""Prepares a signature for the per-call path in C; see native/runtime/plan.h."""
 
 from __future__ import annotations
 

@@ -1,6 +1,6 @@
 """The queue behind `submit`: one thread that runs a target's launches in order.
 
-On a target behind a byte stream it keeps many under way at once; see native/python/pipeline.c.
+On a target behind a byte stream it keeps many under way at once; see native/runtime/pipeline.c.
 """
 
 from __future__ import annotations
@@ -27,7 +27,7 @@ Pipelined: TypeAlias = "tuple[Kernel, RawLaunch, Lifetime]"
 Job: TypeAlias = "Callable[[], Any] | Pipelined"
 _Entry: TypeAlias = "tuple[LaunchFuture, Any, int]"  # with its Job and size
 
-# Past either, submit waits. The first is also the room in native/python/pipeline.c.
+# Past either, submit waits. The first is also the room in native/runtime/pipeline.c.
 MAX_QUEUED = 4096
 MAX_QUEUED_BYTES = 256 << 20
 _LINGER_SECONDS = 0.05  # then the thread ends, so that it never holds up the interpreter's exit

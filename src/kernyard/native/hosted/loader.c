@@ -8,7 +8,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "../module/print.h"
+#include "../build/print.h"
 
 static const ky_services services = {
     ky_core_error,   ky_core_failed,    ky_core_parallel_for, ky_core_parallel,

@@ -7,7 +7,7 @@
 #include <string.h>
 
 #include "../agent/supervisor.h"
-#include "../hooks/sha256.h"
+#include "../intercept/sha256.h"
 #include "packets.h"
 
 extern KY_HIDDEN ky_supervisor ky_remote;

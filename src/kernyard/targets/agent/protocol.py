@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 REPLY, LOAD, UNLOAD, LAUNCH, READ, WRITE, ALLOCATE, FREE, PRINT, IMPORT = range(10)
 OK, FAILED, REFUSED, IS_LOADED, OVERRUN = range(5)
-# Why a request came to no reply; as in native/python/agent.c.
+# Why a request came to no reply; as in native/runtime/agent.c.
 BROKEN, TIMED_OUT, INTERRUPTED, TOO_LARGE, TOO_DEEP = range(-1, -6, -1)
 
 START, STOP, OFFER = range(3)

@@ -24,11 +24,11 @@ from kernyard.targets.micro.cpus import CPUS, Cpu, toolchain_for
 
 ALWAYS = (
     "core/core.c",
-    "module/services.c",
+    "build/services.c",
     *(f"micro/{n}.c" for n in ("enter", "heap", "memory", "system")),
 )
 STREAMS, ARM_HELPERS, SOFT_FLOAT = "micro/streams.c", "micro/arm_helpers.c", "micro/soft_float.c"
-ATOMIC, BFLOAT = "micro/atomic.c", "module/bfloat.c"
+ATOMIC, BFLOAT = "micro/atomic.c", "build/bfloat.c"
 _ATOMIC_NAMES = frozenset(f"__atomic_{name}" for name in ("load", "store", "exchange", "compare_exchange"))
 _NO_LINES = ("-g0", "-fforce-dwarf-frame")  # a crash in here is blamed on the caller, found by unwinding
 _OWN_FLAGS = (*_NO_LINES, "-fno-builtin", "-DKY_THREADS=0", "-DKY_STATIC_CORE", "-DKY_MESSAGE_SIZE=256")

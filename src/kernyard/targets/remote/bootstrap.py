@@ -16,7 +16,7 @@ from kernyard.targets.remote.link import Link
 from kernyard.targets.remote.options import Options
 from kernyard.targets.remote.platforms import Platform, find_platform, named_platform
 
-_OWN_SOURCES = (*(f"remote/{name}.c" for name in ("main", "relay", "store", "wire")), "hooks/sha256.c")
+_OWN_SOURCES = (*(f"remote/{name}.c" for name in ("main", "relay", "store", "wire")), "intercept/sha256.c")
 AGENT_SOURCES = (*_OWN_SOURCES, *SUPERVISOR_AND_WORKER, *SHARED_IMAGES)
 _DEFAULT_PLACES = range(1, 5)  # of ky_enter
 _MOST_FACTS = 100

@@ -6,7 +6,7 @@ import struct
 from typing import NamedTuple
 
 DESCRIBE, START, OFFER, STORE = range(32, 36)
-# Why a request came to no reply, beyond those of agent/protocol.py; as in native/python/stream.h.
+# Why a request came to no reply, beyond those of agent/protocol.py; as in native/runtime/stream.h.
 CUT, STALLED, MALFORMED, ABANDONED = range(-32, -36, -1)
 
 MACHINE = struct.Struct("<QQQII")

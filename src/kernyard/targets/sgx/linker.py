@@ -30,7 +30,7 @@ TRUSTED = (
     "sgx/exits.c",
     "core/core.c",
     "core/group.c",
-    "module/services.c",
+    "build/services.c",
 )
 _WITH_SDK = ("sgx/sdk.c", "sgx/seal.c", "sgx/stdio.c")
 _SHF_TLS = 0x400

@@ -1,0 +1,1 @@
+"""The capture format, and recording, replaying and swapping launches in this process."""

@@ -1,0 +1,354 @@
+"""A call's arguments from NAME=VALUE texts, and seeded random data for the arrays left out."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from kernyard.checking.array_files import SUFFIXES, read_array, split_reference
+from kernyard.checking.numerals import parse_array, parse_number
+from kernyard.errors import ArgumentError
+from kernyard.runtime.binder import keywords_of
+from kernyard.runtime.marshal import read_reference
+from kernyard.runtime.operands import measure
+from kernyard.runtime.scalars import dtype_of, type_name
+from kernyard.signature import extent as extents
+from kernyard.signature.extent import Extent
+from kernyard.signature.model import (
+    ArrayType,
+    PointerType,
+    Scalar,
+    Signature,
+    StructType,
+    Type,
+    flatten_array,
+)
+
+MAX_GENERATED_BYTES = 16 << 30  # of one array
+
+_GENERATED = re.compile(r"(random|zeros|ones)(?::(\d{1,15}(?:[x,]\d{1,15}){0,31}))?")
+_RANDOM_LIMIT = 100  # of integers wider than a byte: sums of products stay far from overflow
+
+
+@dataclass(frozen=True)
+class Generated:
+    """An array that `fill_arguments` makes. Without a shape it takes that of its extents."""
+
+    kind: str  # random, zeros or ones
+    shape: tuple[int, ...] | None = None
+
+
+@dataclass(frozen=True)
+class _Slot:
+    """A parameter, or a member of a struct."""
+
+    name: str
+    type: Type
+    extents: tuple[Extent | None, ...]
+    out: bool = False
+
+    @property
+    def shape(self) -> tuple[Extent | None, ...]:
+        return flatten_array(self.type)[1] if isinstance(self.type, ArrayType) else self.extents
+
+    @property
+    def item(self) -> Type | None:
+        """The type of its elements, if it takes an array."""
+        if isinstance(self.type, ArrayType):
+            return flatten_array(self.type)[0]
+        return self.type.to if isinstance(self.type, PointerType) else None
+
+    @property
+    def struct(self) -> StructType | None:
+        """Its type, if it is one struct or points to one."""
+        type_ = self.type.to if isinstance(self.type, PointerType) and not self.extents else self.type
+        return type_ if isinstance(type_, StructType) else None
+
+
+def _parameters(signature: Signature) -> list[_Slot]:
+    pairs = zip(signature.labels, signature.parameters, strict=True)
+    return [_Slot(label, p.type, p.extents, p.out) for label, p in pairs]
+
+
+def _members(struct: StructType) -> list[_Slot]:
+    return [_Slot(member.name, member.type, member.extents) for member in struct.fields]
+
+
+def _about(signature: Signature, error: object) -> ArgumentError:
+    return ArgumentError(f"{signature.name}: {error}\n  {signature.text}")
+
+
+def read_arguments(signature: Signature, texts: Mapping[str, str]) -> dict[str, Any]:
+    """The value of each text, by its parameter's label. `p.n` names a member of the struct `p`."""
+    if signature.problem:
+        raise _about(signature, f"cannot be called: {signature.problem}")
+    labels = dict(zip(keywords_of(signature), signature.labels, strict=True))
+    renamed = {}
+    for name, text in texts.items():
+        first, dot, rest = name.partition(".")
+        renamed[labels.get(first, first) + dot + rest] = text
+    try:
+        return _read_scope(_parameters(signature), renamed, "")
+    except ArgumentError as error:
+        raise _about(signature, error) from None
+
+
+def _read_scope(slots: Sequence[_Slot], texts: Mapping[str, str], prefix: str) -> dict[str, Any]:
+    known = {slot.name: slot for slot in slots}
+    values: dict[str, Any] = {}
+    for name in dict.fromkeys(key.partition(".")[0] for key in texts):
+        path = prefix + name
+        if name not in known:
+            kind = "member" if prefix else "parameter"
+            raise ArgumentError(f"has no {kind} {path}; it has {', '.join(known) or 'none'}")
+        inner = {key.partition(".")[2]: text for key, text in texts.items() if key.startswith(name + ".")}
+        if not inner:
+            values[name] = _read_value(known[name], texts[name], path)
+        elif (struct := known[name].struct) is None or name in texts:
+            raise ArgumentError(f"{path}.{next(iter(inner))} is no member that can be set")
+        else:
+            values[name] = _read_scope(_members(struct), inner, path + ".")
+    return values
+
+
+def _read_value(slot: _Slot, text: str, path: str) -> Any:
+    type_, item = slot.type, slot.item
+    if isinstance(type_, Scalar):
+        return _read_scalar(type_, text, path)
+    if isinstance(type_, PointerType) and text in ("NULL", "null", "None"):
+        return None
+    reference = split_reference(text)
+    if isinstance(type_, PointerType) and type_.is_string and not slot.extents:
+        return text
+    if match := _GENERATED.fullmatch(text):
+        return Generated(match[1], tuple(map(int, re.split("[x,]", match[2]))) if match[2] else None)
+    if item is None or (slot.struct and not reference):
+        raise ArgumentError(f"{path} is a {type_name(slot.struct or type_)}; set each {path}.MEMBER=VALUE")
+    if isinstance(item, PointerType | Signature):
+        raise ArgumentError(f"{path} is a {type_name(type_)}, which can only be NULL here; use Python")
+    dtype = dtype_of(item)
+    if reference:
+        try:
+            return read_array(*reference, dtype, slot.name)
+        except ArgumentError as error:
+            raise ArgumentError(f"{path}: {error}") from None
+    is_numeric = parse_number(re.split(r"[,;\s\]]", text.strip("[ "))[0]) is not None or not text.strip("[ ]")
+    if isinstance(item, Scalar) and item.is_char and not is_numeric:
+        return text if isinstance(type_, ArrayType) or getattr(type_, "const", False) else _c_string(text)
+    if dtype is None or dtype.names:
+        raise ArgumentError(f"{path} points to no number type; give a .npy or .bin file, or zeros:COUNT")
+    if not is_numeric and "," not in text:
+        raise ArgumentError(
+            f"{path} is {text[:80]!r}, but must be a list such as 1,2,3, random:COUNT, zeros:COUNT, "
+            f"or a file that ends in {', '.join(SUFFIXES)}"
+        )
+    return _read_list(text, dtype, path)
+
+
+def _c_string(text: str) -> NDArray[Any]:
+    return np.frombuffer(bytearray(text.encode(errors="surrogateescape") + b"\0"), np.uint8)
+
+
+def _read_scalar(type_: Scalar, text: str, path: str) -> Any:
+    number = parse_number(text)
+    if number is None and (type_.members or (type_.is_char and len(text) == 1)):
+        members = dict(type_.members)
+        if type_.members and text not in members:
+            raise ArgumentError(f"{path} is {text!r}, which is not one of {', '.join(members)}")
+        return members[text] if type_.members else ord(text)
+    dtype = dtype_of(type_)
+    if dtype is None:  # wider than NumPy's integers
+        return text if number is None else number
+    value = parse_array([text], dtype, lambda _: path)[0]
+    return int(value) if type_.is_integer else value
+
+
+def _read_list(text: str, dtype: np.dtype[Any], path: str) -> NDArray[Any]:
+    """`1,2,3`; or rows, as `1,2;3,4` or `[[1,2],[3,4]]`."""
+    rows = [row.strip(" ,") for row in re.split(r";|\]\s*,?\s*\[", text.strip("[ ];"))]
+    cells = [re.split(r"\s*,\s*|\s+", row) if row else [] for row in rows]
+    if len({len(row) for row in cells}) > 1:
+        raise ArgumentError(f"the rows of {path} differ in length")
+    array = parse_array([cell for row in cells for cell in row], dtype, lambda i: f"item {i + 1} of {path}")
+    return array.reshape(len(rows), -1) if len(rows) > 1 else array
+
+
+def fill_arguments(signature: Signature, given: Mapping[str, Any], seed: int) -> dict[str, Any]:
+    """Arguments for every parameter, by label and in order. `given` is not changed.
+
+    Integers are inferred as in a call. An array that is left out is random, or zero if it is
+    KY_OUT. Its data depends only on the seed, its place, its shape and its kind of number.
+    """
+    try:
+        return _fill_scope(_parameters(signature), given, "", [seed])
+    except ArgumentError as error:
+        raise _about(signature, error) from None
+
+
+def _fill_scope(
+    slots: Sequence[_Slot], given: Mapping[str, Any], prefix: str, seed: Sequence[int], is_zero: bool = False
+) -> dict[str, Any]:
+    if unknown := given.keys() - {slot.name for slot in slots}:
+        raise ArgumentError(f"has no {'member' if prefix else 'parameter'} {prefix}{min(unknown)}")
+    values = dict(given)
+    _infer(slots, values, prefix)
+    scalars = [slot.name for slot in slots if isinstance(slot.type, Scalar) and slot.name not in values]
+    if scalars and not is_zero:
+        names = [prefix + name for name in scalars]
+        example = " ".join(f"{name}=..." for name in names)
+        raise ArgumentError(f"{', '.join(names)} {'is' if len(names) == 1 else 'are'} missing; add {example}")
+    values.update(dict.fromkeys(scalars, 0))
+    # What has no extents goes first, since extents may read it.
+    for place, slot in sorted(enumerate(slots), key=lambda pair: bool(pair[1].extents)):
+        value = values.get(slot.name, Generated("zeros" if slot.out or is_zero else "random"))
+        path = prefix + slot.name
+        if slot.struct and (isinstance(value, Mapping) or getattr(value, "shape", ()) is None):
+            is_blank = slot.out or slot.struct.is_union or value == Generated("zeros")
+            members = value if isinstance(value, Mapping) else {}
+            if is_zero and isinstance(slot.type, PointerType) and slot.name not in values:
+                values[slot.name] = None
+            elif slot.struct.is_union or len(seed) > 8:
+                values[slot.name] = dict(members)
+            else:
+                inner = _members(slot.struct)
+                values[slot.name] = _fill_scope(inner, members, path + ".", [*seed, place], is_blank)
+        elif isinstance(value, Generated):
+            if is_zero and not slot.shape and value.shape is None:
+                values[slot.name] = None
+            else:
+                values[slot.name] = _generate(slot, value, values, path, [*seed, place])
+    return {slot.name: values[slot.name] for slot in slots}
+
+
+def _infer(slots: Sequence[_Slot], values: dict[str, Any], prefix: str) -> None:
+    """Adds the integers that the arrays show, and gives flat arrays the shape that is declared."""
+    sources: dict[str, str] = {}
+    pending = [slot for slot in slots if slot.shape and _shape_of(values.get(slot.name)) is not None]
+    while ready := [slot for slot in pending if _fitted_shape(slot, values, prefix) is not None]:
+        slot = max(ready, key=lambda each: len(each.shape))  # a flat extent is only a minimum
+        shape = _fitted_shape(slot, values, prefix) or ()
+        pending.remove(slot)
+        value = values[slot.name]
+        if len(slot.shape) > 1 or isinstance(slot.type, ArrayType):
+            is_made = isinstance(value, Generated)
+            values[slot.name] = Generated(value.kind, shape) if is_made else value.reshape(shape)
+        for name, length in zip(slot.shape, shape, strict=False):
+            if isinstance(name, str) and name not in values:
+                values[name], sources[name] = length, slot.name
+            elif isinstance(name, str) and name in sources and values[name] != length:
+                raise ArgumentError(
+                    f"{prefix}{slot.name} has shape {shape}, but {prefix}{name} = {values[name]} "
+                    f"(from {prefix}{sources[name]}); make them agree"
+                )
+
+
+def _shape_of(value: object) -> tuple[int, ...] | None:
+    if isinstance(value, str):
+        return (len(value.encode(errors="surrogateescape")),)
+    return value.shape if isinstance(value, np.ndarray | Generated) else None
+
+
+def _fitted_shape(slot: _Slot, values: Mapping[str, Any], prefix: str) -> tuple[int, ...] | None:
+    """The array's shape in the declared number of dimensions; None while that cannot be told."""
+    value = values[slot.name]
+    shape = _shape_of(value) or ()
+    count = math.prod(shape)
+    if isinstance(value, str) and isinstance(slot.type, ArrayType):
+        return None
+    if len(slot.shape) == 1:
+        return (
+            (value.nbytes,)
+            if isinstance(value, np.ndarray) and not getattr(slot.item, "size", 1)
+            else (count,)
+        )
+    if len(shape) != 1:
+        return shape
+    lengths = [_length(extent, values, prefix + slot.name) for extent in slot.shape]
+    known = math.prod(length for length in lengths if length is not None)
+    if lengths.count(None) > 1:
+        return None
+    fitted = tuple(count // max(known, 1) if length is None else length for length in lengths)
+    if math.prod(fitted) != count:
+        wanted = ", ".join("any" if length is None else str(length) for length in lengths)
+        raise ArgumentError(
+            f"{prefix}{slot.name} has {count} elements, which do not fill the shape ({wanted})"
+        )
+    return fitted
+
+
+def _length(extent: Extent | None, values: Mapping[str, Any], path: str) -> int | None:
+    if any(extents.root_of(reference) not in values for reference in extents.references(extent)):
+        return None
+    return measure([extent], lambda reference: read_reference(values, reference), path)[0]
+
+
+def _generate(
+    slot: _Slot, wanted: Generated, values: Mapping[str, Any], path: str, seed: Sequence[int]
+) -> NDArray[Any]:
+    item = slot.item
+    dtype = None if item is None else dtype_of(item) if item.size else np.dtype(np.uint8)
+    is_string = isinstance(slot.type, PointerType) and slot.type.is_string and not slot.extents
+    if item is None or dtype is None or is_string or isinstance(item, Signature):
+        raise ArgumentError(f"{path} is missing, and a {type_name(slot.type)} cannot be made up")
+    lengths = wanted.shape or [_length(extent, values, path) for extent in slot.shape]
+    if None in lengths or not (lengths or (slot.out and item.size)):
+        raise ArgumentError(
+            f"{path} has no extent to size it by; add {path}=random:COUNT, {path}=zeros:COUNT, "
+            "a list or a file"
+        )
+    shape = tuple(length or 0 for length in lengths)
+    if math.prod(max(length, 1) for length in shape) * dtype.itemsize > MAX_GENERATED_BYTES:
+        limit = MAX_GENERATED_BYTES >> 30
+        raise ArgumentError(f"{path} would have the shape {shape}, over the limit of {limit} GiB")
+    if wanted.kind == "random":
+        return random_array(item if item.size else Scalar("uint", 1), shape, np.random.default_rng(seed))
+    return np.zeros(shape, dtype) if wanted.kind == "zeros" else np.ones(shape, dtype)
+
+
+def random_array(item: Type, shape: tuple[int, ...], generator: np.random.Generator) -> NDArray[Any]:
+    """Floats lie within 1 of zero and integers within 100; bytes take every value."""
+    dtype = dtype_of(item)
+    if isinstance(item, StructType):
+        array = np.zeros(shape, dtype)
+        for member in item.fields:
+            inner, lengths = flatten_array(member.type)
+            array[member.name] = random_array(inner, shape + lengths, generator)
+        return array
+    if not isinstance(item, Scalar):
+        raise ArgumentError(f"there are no random values of {type_name(item)}")
+    if item.members:
+        values = generator.choice([value for _, value in item.members], shape)
+    elif item.is_integer:
+        low, high = (0, 127) if item.is_char else item.limits  # the sign of char differs between targets
+        if item.size > 1:
+            low, high = max(low, -_RANDOM_LIMIT), _RANDOM_LIMIT
+        values = generator.integers(low, high, shape, np.int16, endpoint=True)
+    else:
+        values = generator.uniform(-1, 1, shape)
+        if item.kind == "complex":
+            values = values + 1j * generator.uniform(-1, 1, shape)
+    return np.asarray(values).astype(dtype)
+
+
+def copy_arguments(value: Any) -> Any:
+    """With copies of the arrays and dicts, for a kernel to write to."""
+    if isinstance(value, np.ndarray):
+        return value.copy(order="K")
+    if isinstance(value, Mapping):
+        return {name: copy_arguments(item) for name, item in value.items()}
+    return [copy_arguments(item) for item in value] if isinstance(value, list) else value
+
+
+def flatten(name: str, value: Any) -> Iterator[tuple[str, Any]]:
+    """Each array and scalar within a value, under a name such as `state.taps`."""
+    if isinstance(value, Mapping | list):
+        for key, item in value.items() if isinstance(value, Mapping) else enumerate(value):
+            yield from flatten(f"{name}.{key}", item)
+    else:
+        yield name, value

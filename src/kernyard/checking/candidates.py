@@ -1,0 +1,148 @@
+"""What is to be checked, and how its files travel to the machine that builds it."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any
+
+from kernyard.build import cache
+from kernyard.build.confine import is_header, is_within
+from kernyard.build.elf import ARCHIVE_MAGIC, ELF_MAGIC
+from kernyard.build.request import LANGUAGES, Files, Request, make_request
+from kernyard.captures.replay import make_replacement
+from kernyard.errors import ArgumentError, LoadError
+
+MAX_CANDIDATE_BYTES = 256 << 20  # with its headers
+_SOURCES = (*LANGUAGES, ".cl")
+_INCLUDE = re.compile(rb'#[ \t]*include[ \t]*(["<])([^">\n\0]{1,1000})[">]')
+
+
+@dataclass(frozen=True)
+class Candidate:
+    name: str
+    files: tuple[Any, ...]
+    kernel: str | None  # from FILE:NAME
+    options: Mapping[str, Any]  # of Target.load
+    variant: Mapping[str, Any] | None = None
+
+
+@dataclass(frozen=True)
+class Parcel:
+    """A candidate or a reference with the contents of its files, by absolute path."""
+
+    request: Request
+    kernel: str | None
+    contents: Mapping[str, bytes]
+    is_trusted: bool = False
+
+    @property
+    def digest(self) -> str:
+        hashes = [hashlib.sha256(data).digest() for data in self.contents.values()]
+        libraries = [cache.fingerprint(path) for path in self.request.libraries]
+        return cache.key(self.request, self.kernel, hashes, libraries)
+
+
+def make_candidate(files: Files, options: Mapping[str, Any], number: int = 0) -> Candidate:
+    """`files` are those of one module. Source text is named by its `number`."""
+    try:
+        named = make_replacement(files, {})
+        names = [os.fspath(file) for file in named.files if not isinstance(file, bytes)]
+    except TypeError:
+        raise ArgumentError(
+            f"a candidate is a path, the bytes of C source, or a list of these; not {files!r:.80}"
+        ) from None
+    name = " + ".join(names) or f"candidate {number}"
+    return Candidate(name + (f":{named.name}" if named.name else ""), named.files, named.name, options)
+
+
+def list_candidates(given: object, options: Mapping[str, Any], hidden: Sequence[str]) -> list[Candidate]:
+    """A directory stands for each source in it but the reference. A dict gives names."""
+    if isinstance(given, Mapping):
+        return [replace(make_candidate(files, options), name=str(name)) for name, files in given.items()]
+    listed: list[Any] = []
+    is_one = isinstance(given, str | bytes) or not isinstance(given, Iterable)
+    for item in [given] if is_one else given:  # type: ignore[attr-defined]
+        if isinstance(item, str | os.PathLike) and os.path.isdir(item):
+            paths = [os.path.join(item, name) for name in sorted(os.listdir(item))]
+            listed += [p for p in paths if p.endswith(_SOURCES) and os.path.realpath(p) not in hidden]
+        else:
+            listed.append(item)
+    return [make_candidate(files, options, number) for number, files in enumerate(listed)]
+
+
+def pack(candidate: Candidate, hidden: Sequence[str] = (), is_trusted: bool = False) -> Parcel:
+    """Raises LoadError. signatures= is about the reference: a candidate is held to its own prototype."""
+    request = make_request(candidate.files, **candidate.options)
+    if not is_trusted:
+        request = replace(request, signatures=None, header=None)
+    pending = [file for file in (*request.files, request.header) if isinstance(file, str)]
+    own_directories = [os.path.realpath(os.path.dirname(path)) for path in pending]
+    readable = [*own_directories, *map(os.path.realpath, request.include)]
+    texts = [file for file in request.files if isinstance(file, bytes)]
+    found = [path for text in texts for path in _included(text, None, request)]
+    contents: dict[str, bytes] = {}
+    room = MAX_CANDIDATE_BYTES
+    while pending or found:
+        is_named = bool(pending)
+        path = (pending or found).pop(0)
+        if path in contents or not (is_named or is_trusted or _may_include(path, readable, hidden)):
+            continue
+        contents[path] = _read(path, room)
+        room -= len(contents[path])
+        if not contents[path].startswith((ELF_MAGIC, ARCHIVE_MAGIC)):
+            found += _included(contents[path], os.path.dirname(path), request)
+    return Parcel(request, candidate.kernel, contents, is_trusted)
+
+
+def _read(path: str, limit: int) -> bytes:
+    try:
+        if os.path.getsize(path) > limit:
+            raise LoadError(f"{path} brings a candidate over the limit of {MAX_CANDIDATE_BYTES >> 20} MiB")
+        with open(path, "rb") as file:
+            return file.read()
+    except OSError as error:
+        raise LoadError(f"cannot read {path}: {error.strerror}") from None
+
+
+def _included(text: bytes, beside: str | None, request: Request) -> Iterator[str]:
+    for quote, name in _INCLUDE.findall(text):
+        directories = [beside, *request.include] if beside and quote == b'"' else request.include
+        paths = (os.path.normpath(os.path.join(d, os.fsdecode(name))) for d in directories)
+        if path := next(filter(os.path.isfile, paths), None):
+            yield path
+
+
+def _may_include(path: str, readable: Sequence[str], hidden: Sequence[str]) -> bool:
+    real = os.path.realpath(path)
+    is_hidden = any(is_within(real, each) for each in hidden)
+    return is_header(real) and not is_hidden and any(is_within(real, each) for each in readable)
+
+
+def unpack(parcel: Parcel) -> tuple[Request, list[str]]:
+    """Its request and its files on this machine: the originals if they are here, else copies."""
+    if all(_has_content(path, data) for path, data in parcel.contents.items()):
+        return parcel.request, list(parcel.contents)
+    root = cache.entry("files", parcel.digest)
+    for path, data in parcel.contents.items():
+        if not _has_content(root + path, data):
+            cache.write(root + path, data)
+    cache.use(root)
+    request = parcel.request
+    moved = replace(
+        request,
+        files=tuple(root + file if isinstance(file, str) else file for file in request.files),
+        header=request.header and root + request.header,
+        include=(*(root + directory for directory in request.include), *request.include),
+    )
+    return moved, [root + path for path in parcel.contents]
+
+
+def _has_content(path: str, data: bytes) -> bool:
+    with suppress(OSError), open(path, "rb") as file:
+        return file.read(len(data) + 1) == data
+    return False

@@ -1,0 +1,227 @@
+"""From a reference and the user's options to the Job that all candidates face."""
+
+from __future__ import annotations
+
+import warnings
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import Executor
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from itertools import islice
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from kernyard.build import cache
+from kernyard.captures.code import request_of
+from kernyard.checking.candidates import Candidate, Parcel, make_candidate, pack
+from kernyard.checking.cases import Case, digest, disturbed, is_float, same_elements
+from kernyard.checking.dispatch import dispatch, run_one
+from kernyard.checking.examine import (
+    Job,
+    compare_outputs,
+    describe,
+    examine,
+    median_cost,
+    run_reference,
+    verdict_of_fault,
+)
+from kernyard.checking.inputs import draw_inputs
+from kernyard.checking.references import (
+    Reference,
+    captured_cases,
+    drawn_cases,
+    require_answers,
+    run_function,
+)
+from kernyard.checking.station import Setup
+from kernyard.errors import ArgumentError, CaptureError, KernelError, LoadError
+from kernyard.intercept.declared import read_signatures
+from kernyard.signature.model import Signature
+from kernyard.verdicts.comparison import Tolerance
+from kernyard.verdicts.verdict import Verdict
+
+DEFAULT_TIMEOUT = 10.0
+_TIMEOUT_IN_REFERENCES = 20
+_VOTERS = 7
+_MOST_TIMED = 6
+
+
+class CheckWarning(UserWarning):
+    """A check that is weaker than it may seem."""
+
+
+class NothingBuildsError(Exception):
+    """So there is no prototype for a Python reference. It has each candidate's verdict, by number."""
+
+    def __init__(self, verdicts: dict[int, Verdict]) -> None:
+        self.verdicts = verdicts
+
+
+@dataclass(frozen=True)
+class Question:
+    """What the user asked, apart from the candidates and where to run them."""
+
+    reference: Reference
+    arguments: Mapping[str, Any]
+    sweep: Mapping[str, Any]
+    tolerance: Tolerance
+    timeout: float | None
+    load_options: Mapping[str, Any] = field(default_factory=dict)
+
+
+class Plan(NamedTuple):
+    job: Job
+    key: str  # of all in the job that a result depends on
+    reference: Parcel | None  # if it runs on the target
+    counts_instructions: bool
+    reference_instructions: int | None
+
+
+def make_plan(
+    question: Question, setup: Setup, candidates: Sequence[Candidate], executor: Executor, seed: int
+) -> Plan:
+    reference, parcel, longest, costs = question.reference, None, 0.0, []
+    if reference.files is not None:
+        parcel = pack(make_candidate(reference.files, question.load_options), is_trusted=True)
+    signature, counts_instructions = run_one(executor, describe, setup, parcel)
+    if reference.launches:
+        if question.arguments or question.sweep:
+            raise ArgumentError("a capture has its own arguments, so none can be given or swept")
+        signature = reference.launches[0]._signature
+        assert signature is not None
+        cases = captured_cases(reference.launches, signature)
+        longest = max(launch.seconds or 0 for launch in reference.launches)
+    else:
+        signature = signature or _usual_signature(setup, candidates, executor)
+        drawn = draw_inputs(signature, question.arguments, question.sweep, seed)
+        if parcel:
+            try:
+                inputs = [each.input for each in (*drawn, drawn[0])]
+                expected, costs, longest = run_one(executor, run_reference, setup, parcel, inputs)
+            except KernelError as error:
+                raise ArgumentError(f"the reference fails with seed {seed}: {error}") from None
+        else:
+            answers = [run_function(reference, signature, each) for each in (*drawn, drawn[0])]
+            expected, longest = [found for found, _ in answers], max(seconds for _, seconds in answers)
+        cases = drawn_cases(drawn, expected[:-1], question.tolerance)
+        if reference.function:
+            require_answers(reference, signature, cases)
+        if differing := [d for d in compare_outputs(cases[0], expected[-1], question.tolerance) if d.count]:
+            raise ArgumentError(f"the reference gives different answers to one input: {differing[0]}")
+    if not cases[0].expected:
+        raise ArgumentError(f"{signature.name} has no outputs to compare\n  {signature.text}")
+    for notice in (*reference.notices, *_weaknesses(cases, is_captured=bool(reference.launches))):
+        warnings.warn(notice, CheckWarning, stacklevel=5)
+
+    timed = _largest(cases)
+    warm_up = None if len(timed) > 1 else disturbed(timed[0].input, seed)
+    if warm_up and digest(warm_up.original()) == digest(timed[0].input.original()):
+        warm_up = None
+    timeout = question.timeout or max(DEFAULT_TIMEOUT, round(_TIMEOUT_IN_REFERENCES * longest))
+    # The largest first: it shows best where an output is wrong.
+    ordered = sorted(cases, key=lambda case: all(case is not each for each in timed))
+    job = Job(setup, signature, ordered, timed, warm_up, question.tolerance, timeout)
+    data = [(digest(case.input.original()), digest(case.expected)) for case in cases]
+    settings = replace(setup, target=setup.spec), signature.text, question.tolerance, question.timeout
+    timed_costs = [cost for case, cost in zip(cases, costs, strict=False) if any(case is t for t in timed)]
+    instructions = median_cost(timed_costs).instructions if timed_costs else None
+    if reference.launches:
+        parcel, instructions = _captured_code(reference, job, executor)
+    return Plan(
+        job, cache.key(settings, data, cache.own_version()), parcel, counts_instructions, instructions
+    )
+
+
+def _captured_code(reference: Reference, job: Job, executor: Executor) -> tuple[Parcel | None, int | None]:
+    """To be timed beside the candidates, if the capture has it and it works on the target."""
+    launch = reference.launches[0]
+    with suppress(CaptureError):
+        parcel = Parcel(request_of(launch), launch.kernel, {}, is_trusted=True)
+        if not parcel.request.imports and (verdict := run_one(executor, examine, job, parcel)).ok:
+            return parcel, verdict.cost and verdict.cost.instructions
+    return None, None
+
+
+def _usual_signature(setup: Setup, candidates: Sequence[Candidate], executor: Executor) -> Signature:
+    """For a Python function: that of signatures=, or else the commonest among the first candidates."""
+    options = candidates[0].options
+    if options.get("signatures") is not None:
+        return _declared_signature(options, setup.kernel)
+
+    found: dict[int, Signature] = {}
+    faults: dict[int, Verdict] = {}
+
+    def tasks() -> Iterator[tuple[int, tuple[Any, ...]]]:
+        for number, candidate in enumerate(candidates):
+            try:
+                yield number, (setup, pack(candidate, setup.hidden))
+            except LoadError as error:
+                faults[number] = verdict_of_fault(error)
+
+    waiting = tasks()
+    while len(found) < _VOTERS and (batch := list(islice(waiting, _VOTERS))):
+        for number, result in dispatch(executor, describe, batch):
+            if isinstance(result, Exception):
+                faults[number] = verdict_of_fault(result)
+            else:
+                found[number] = result[0]
+    if not found:
+        raise NothingBuildsError(faults)
+    forms = {repr(found[number].parameters): found[number] for number in sorted(found)}
+    votes = Counter(repr(found[number].parameters) for number in sorted(found))
+    return forms[votes.most_common(1)[0][0]]
+
+
+def _declared_signature(options: Mapping[str, Any], name: str | None) -> Signature:
+    reading = {key: options.get(key) for key in ("signatures", "include", "define")}
+    declared = read_signatures(reading, lambda _: True)
+    if name in declared:
+        return declared[name]
+    declared = {
+        found: signature for found, signature in declared.items() if not found.startswith(("ky_", "__"))
+    }
+    if len(declared) != 1:
+        raise ArgumentError(
+            f"choose one of the declared functions with --kernel: {', '.join(declared) or 'none'}"
+        )
+    return next(iter(declared.values()))
+
+
+def _largest(cases: Sequence[Case]) -> list[Case]:
+    """The cases that are timed: those with the shapes and integers of the last largest one."""
+
+    def form(case: Case) -> list[object]:
+        values = case.input.before.values()
+        return [
+            value.shape if isinstance(value, np.ndarray) else value for value in values if _sets_size(value)
+        ]
+
+    wanted = form(max(reversed(cases), key=lambda case: case.input.nbytes))
+    return [case for case in cases if form(case) == wanted][:_MOST_TIMED]
+
+
+def _sets_size(value: object) -> bool:
+    return isinstance(value, np.ndarray | int | np.integer)
+
+
+def _weaknesses(cases: Sequence[Case], is_captured: bool) -> Iterator[str]:
+    if len(cases) == 1 and not is_captured:
+        yield "every argument is fixed, so there is only one input; leave an array out to have it drawn"
+    if all(_says_nothing(case) for case in cases):
+        yield "the reference changes nothing or gives only zeros and NaN, so a kernel may pass without work"
+
+
+def _says_nothing(case: Case) -> bool:
+    before = case.input.before
+    for name, value in case.expected.items():
+        if not isinstance(value, np.ndarray) or value.dtype.names:
+            return False
+        is_idle = same_elements(value, np.zeros_like(value))
+        if is_float(value):
+            is_idle |= np.isnan(value)
+        was = before.get(name)
+        if not is_idle.all() and not (isinstance(was, np.ndarray) and same_elements(value, was).all()):
+            return False
+    return True

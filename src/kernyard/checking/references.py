@@ -1,0 +1,272 @@
+"""What candidates are held to. A C file, a Python function and a capture each come to a list of cases."""
+
+from __future__ import annotations
+
+import importlib.util
+import inspect
+import math
+import os
+import re
+import sys
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from kernyard.captures.matcher import names_of
+from kernyard.captures.reader import Capture, Launch, read_capture
+from kernyard.checking.argument_texts import copy_arguments
+from kernyard.checking.cases import Case, Input, digest, is_float, outputs, poison_like, same_elements
+from kernyard.checking.inputs import MAX_INPUT_BYTES, Drawn
+from kernyard.checking.trial import RESULT
+from kernyard.errors import ArgumentError
+from kernyard.runtime.binder import keywords_of
+from kernyard.signature.model import PointerType, Scalar, Signature, Void
+from kernyard.verdicts.comparison import Tolerance, compare_arrays
+
+MAX_LAUNCHES = 64
+_TOO_FEW_FOR_A_SCALE = 16
+
+
+@dataclass(frozen=True)
+class Reference:
+    """One of `files`, `function` and `launches` is set."""
+
+    name: str
+    paths: tuple[str, ...] = ()  # what candidates must not read
+    files: Any = None
+    function: Callable[..., Any] | None = None
+    launches: Sequence[Launch] = field(default=(), repr=False)
+    notices: tuple[str, ...] = ()
+
+
+def find_reference(against: Any, kernel: str | None) -> Reference:
+    if isinstance(against, str | os.PathLike):
+        text = os.fspath(against)
+        if os.path.isdir(text):
+            return _captured(read_capture(text), kernel, text)
+        if match := re.fullmatch(r"(.+\.py)(?::(\w+))?", text, re.DOTALL):
+            function = _import_function(match[1], match[2] or kernel)
+            return Reference(text, (os.path.realpath(match[1]),), function=function)
+    if isinstance(against, Capture):
+        return _captured(against, kernel, against.path)
+    listed = list(against) if isinstance(against, list | tuple) else [against]
+    if listed and all(isinstance(item, Launch) for item in listed):
+        return _captured(listed, kernel, listed[0]._directory)
+    if callable(against):
+        return Reference(getattr(against, "__name__", "the function"), function=against)
+    if not listed or not all(isinstance(item, str | bytes | os.PathLike) for item in listed):
+        raise ArgumentError(f"against must be a C file, a Python function or a capture; not {against!r:.80}")
+    names = [os.fspath(item) for item in listed if not isinstance(item, bytes)]
+    paths = [name if os.path.exists(name) else name.rpartition(":")[0] or name for name in names]
+    return Reference(" + ".join(names) or "the reference", tuple(map(os.path.realpath, paths)), files=listed)
+
+
+# Python functions
+
+
+def _import_function(path: str, name: str | None) -> Callable[..., Any]:
+    if not os.path.isfile(path):
+        raise ArgumentError(f"{path}: no such file")
+    spec = importlib.util.spec_from_file_location("kernyard_reference", path)
+    assert spec and spec.loader
+    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    sys.path.insert(0, folder := os.path.dirname(os.path.abspath(path)))  # as for a script
+    try:
+        spec.loader.exec_module(module)
+    except (Exception, SystemExit) as error:
+        raise ArgumentError(f"{path} cannot be imported: {type(error).__name__}: {error}") from error
+    finally:
+        sys.path.remove(folder)
+    own = [n for n, f in vars(module).items() if inspect.isfunction(f) and f.__module__ == spec.name]
+    own = [each for each in own if not each.startswith("_")]
+    function = getattr(module, name or (own[0] if len(own) == 1 else ""), None)
+    if not callable(function):
+        problem = f"has no function {name}" if name else f"needs a name, as in {path}:NAME"
+        raise ArgumentError(f"{path} {problem}; it has {', '.join(own) or 'none'}")
+    return function  # type: ignore[no-any-return]
+
+
+def run_function(reference: Reference, signature: Signature, drawn: Drawn) -> tuple[dict[str, Any], float]:
+    """Its outputs, and the seconds that it took."""
+    assert reference.function is not None
+    arguments = drawn.input.copy()
+    positional, keywords = _passed(reference, signature, arguments)
+    start = time.monotonic()
+    try:
+        returned = reference.function(*positional, **keywords)
+    except (Exception, SystemExit) as error:  # an exit with 0 would say that every candidate is correct
+        raise ArgumentError(
+            f"{reference.name} raised {type(error).__name__} on {drawn.label}: {error}"
+        ) from error
+    seconds = time.monotonic() - start
+    values = _named(reference, signature, returned)
+    result = values.pop(RESULT, None)
+    if isinstance(signature.result, Scalar):
+        result = _numbers(reference, "its result", result, ()).item()
+    for label, value in values.items():
+        target = arguments[label]
+        if isinstance(target, np.ndarray):
+            target[...] = _numbers(reference, label, value, target.shape)
+        else:
+            arguments[label] = value
+    return outputs(signature, arguments, result), seconds
+
+
+def _numbers(reference: Reference, what: str, value: Any, shape: tuple[int, ...]) -> NDArray[Any]:
+    """A mistake in what the reference returns must not be held against the candidates."""
+    try:
+        array = np.asarray(value)
+    except ValueError:  # ragged
+        array = np.asarray(None)
+    if array.dtype.kind in "OSU":
+        raise ArgumentError(f"{reference.name} returned {what} as {value!r:.60}, not as numbers")
+    if array.shape != shape and (array.size != math.prod(shape) or min(array.ndim, len(shape)) > 1):
+        raise ArgumentError(f"{reference.name} returned {what} with shape {array.shape}, not {shape}")
+    return array.reshape(shape)
+
+
+def require_answers(reference: Reference, signature: Signature, cases: Sequence[Case]) -> None:
+    """A function that forgets to return would have every idle kernel pass, and every right one fail."""
+    for label, parameter in zip(signature.labels, signature.parameters, strict=True):
+        pairs = [(case.input.before[label], case.expected[label]) for case in cases if label in case.expected]
+        is_left = [same_elements(a, b).all() for a, b in pairs if isinstance(b, np.ndarray) and b.size]
+        if parameter.out and is_left and all(is_left):
+            raise ArgumentError(f"{reference.name} neither returned nor wrote {label}\n  {signature.text}")
+
+
+def _passed(
+    reference: Reference, signature: Signature, arguments: Mapping[str, Any]
+) -> tuple[list[Any], dict[str, Any]]:
+    """By name, if it names only parameters of the kernel; else in order, all or the input arrays."""
+    assert reference.function is not None
+    pairs = zip(keywords_of(signature), arguments.items(), strict=True)
+    by_name = {keyword or label: value for keyword, (label, value) in pairs}
+    pairs_of_inputs = zip(signature.parameters, arguments.values(), strict=True)
+    arrays = [value for p, value in pairs_of_inputs if isinstance(p.type, PointerType) and not p.out]
+    try:
+        parameters = list(inspect.signature(reference.function).parameters.values())
+    except (TypeError, ValueError):
+        return arrays, {}
+    kinds = {p.kind for p in parameters}
+    required = [
+        p for p in parameters if p.default is p.empty and p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)
+    ]
+    if all(p.name in by_name and p.kind is not p.POSITIONAL_ONLY for p in required):
+        takes_all = inspect.Parameter.VAR_KEYWORD in kinds
+        keywords = {n: v for n, v in by_name.items() if takes_all or any(p.name == n for p in parameters)}
+        if keywords or not parameters:
+            return [], keywords
+    if len(required) == len(arguments) or (not required and inspect.Parameter.VAR_POSITIONAL in kinds):
+        return list(arguments.values()), {}
+    if len(required) == len(arrays):
+        return arrays, {}
+    names = ", ".join(p.name for p in required)
+    raise ArgumentError(
+        f"{reference.name} takes ({names}); name its parameters as the kernel's\n  {signature.text}"
+    )
+
+
+def _named(reference: Reference, signature: Signature, returned: Any) -> dict[str, Any]:
+    """As a call returns them: the C result, and then the arrays."""
+    pairs = list(zip(signature.labels, signature.parameters, strict=True))
+    first = [] if isinstance(signature.result, Void) else [RESULT]
+    written = [label for label, p in pairs if isinstance(p.type, PointerType) and not p.type.const]
+    if isinstance(returned, Mapping) and set(first) <= set(returned) <= {*first, *written}:
+        return dict(returned)
+    values = [] if returned is None else list(returned) if isinstance(returned, tuple) else [returned]
+    for names in (first, first + [label for label, p in pairs if p.out], first + written):
+        if len(names) == len(values):
+            return dict(zip(names, values, strict=True))
+    raise ArgumentError(
+        f"{reference.name} returned {len(values)} values, but the kernel's outputs are "
+        f"{', '.join(first + written) or 'none'}; return those, or a dict of some by name\n  {signature.text}"
+    )
+
+
+def drawn_cases(
+    drawn: Sequence[Drawn], expected: Sequence[Mapping[str, Any]], tolerance: Tolerance
+) -> list[Case]:
+    """A sum that happens to cancel is only as exact as those of like inputs are large."""
+    cases = []
+    for each, values in zip(drawn, expected, strict=True):
+        peers = [
+            e
+            for d, e in zip(drawn, expected, strict=True)
+            if (d.size, d.is_wide) == (each.size, each.is_wide)
+        ]
+        atol = {}
+        for name, value in values.items():
+            is_small = isinstance(value, np.ndarray) and is_float(value) and value.size < _TOO_FEW_FOR_A_SCALE
+            if is_small and tolerance.atol is None:
+                like = [peer[name] for peer in peers if name in peer]
+                nothing = np.zeros_like(value)
+                atol[name] = max(compare_arrays(name, peer, nothing, tolerance).atol for peer in like)
+        cases.append(Case(each.label, each.input, values, {name: x for name, x in atol.items() if x}))
+    return cases
+
+
+# Captures
+
+
+def _captured(launches: Sequence[Launch], pattern: str | None, path: str) -> Reference:
+    kernels: dict[str, list[int]] = {}
+    for number, launch in enumerate(launches):
+        is_usable = not launch.error and not launch.incomplete and launch.kind == "c"
+        kernels.setdefault(launch.kernel, []).extend([number] * is_usable)
+    names = [name for name in kernels if any(fnmatchcase(n, pattern or "*") for n in names_of(name))]
+    names = names or (list(kernels) if len(kernels) == 1 else [])  # the name is then the candidates'
+    if len(names) != 1:
+        listed = ", ".join(list(kernels)[:20])
+        raise ArgumentError(
+            f"choose one of the capture's kernels with --kernel: {listed}"
+            if kernels
+            else f"{path} has no launches"
+        )
+    numbers = kernels[names[0]]
+    if not numbers:
+        raise ArgumentError(
+            f"{path} has no launch of {names[0]} that is of a C function, complete, and returned"
+        )
+    notices = []
+    if len(numbers) > MAX_LAUNCHES:
+        notices.append(f"of the capture's {len(numbers)} launches, {MAX_LAUNCHES} are used, evenly spaced")
+        numbers = [numbers[i * (len(numbers) - 1) // (MAX_LAUNCHES - 1)] for i in range(MAX_LAUNCHES)]
+    chosen = [launches[number] for number in numbers]
+    return Reference(path, (os.path.realpath(path),), launches=chosen, notices=tuple(notices))
+
+
+def captured_cases(launches: Sequence[Launch], signature: Signature) -> list[Case]:
+    cases: dict[str, Case] = {}
+    total = 0
+    for launch in launches:
+        before = launch.arguments()
+        if (key := digest(before)) in cases:
+            continue
+        after = outputs(signature, {**before, **launch.outputs}, launch.result)
+        expected = copy_arguments(after)
+        shared = {name for group in launch.overlaps for name in group}
+        for label, parameter in zip(signature.labels, signature.parameters, strict=True):
+            if parameter.out and label not in shared and isinstance(before[label], np.ndarray):
+                is_dense = all(isinstance(extent, str | int) for extent in parameter.extents)
+                _poison_written(before[label], expected[label], is_dense, len(cases))
+        cases[key] = Case(f"launch {launch.id}", Input(before, None), expected)
+        if (total := total + cases[key].input.nbytes) > MAX_INPUT_BYTES:
+            raise ArgumentError(
+                f"the capture's inputs take over {MAX_INPUT_BYTES >> 30} GiB; capture fewer launches"
+            )
+    return list(cases.values())
+
+
+def _poison_written(before: Any, after: Any, is_dense: bool, number: int) -> None:
+    """A program may pass an output that holds the answer already. What the launch may have skipped stays."""
+    is_written = ~same_elements(before, after)
+    if not is_written.any() or before.ndim > 1:
+        is_written[...] = True
+    elif is_dense:
+        is_written[: np.flatnonzero(is_written)[-1]] = True
+    np.copyto(before, poison_like(before, number), where=is_written)

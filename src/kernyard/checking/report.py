@@ -1,0 +1,128 @@
+"""Results as one HTML page, which has no script and loads nothing."""
+
+from __future__ import annotations
+
+import html
+import os
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from importlib.resources import files
+
+from kernyard.build.request import PathLike
+from kernyard.checking import wording
+from kernyard.checking.contest import Results
+from kernyard.verdicts.verdict import Standing, Verdict
+
+_POLICY = "default-src 'none'; style-src 'unsafe-inline'"
+_MAP_WIDTH, _MAP_HEIGHT, _LARGEST_CELL = 256, 160, 16
+_OPEN_AT_MOST = 50  # rejected candidates whose details show at once
+
+
+def write_report(results: Results, path: PathLike) -> None:
+    with open(path, "w", encoding="utf-8", errors="backslashreplace") as file:
+        file.writelines(f"{line}\n" for line in _page(_with_short_names(results)))
+
+
+def _with_short_names(results: Results) -> Results:
+    """Without the directory that all absolute paths share."""
+    names = [str(verdict.name) for verdict in results.verdicts]
+    if not all(map(os.path.isabs, names)):
+        return results
+    shared = os.path.commonpath([os.path.dirname(name) for name in names]).rstrip("/") + "/"
+    verdicts = [
+        replace(verdict, name=name.removeprefix(shared), message=verdict.message.replace(shared, ""))
+        for verdict, name in zip(results.verdicts, names, strict=True)
+    ]
+    return replace(results, verdicts=verdicts) if shared != "/" else results
+
+
+def _text(value: object) -> str:
+    return html.escape(str(value))
+
+
+def _page(results: Results) -> Iterator[str]:
+    correct = [verdict for verdict in results.ranked if verdict.ok]
+    rejected = [verdict for verdict in results.verdicts if not verdict.ok]
+    title = f"{len(correct):,} of {len(results.verdicts):,} correct"
+    yield '<!doctype html><html lang="en"><meta charset="utf-8">'
+    yield '<meta name="viewport" content="width=device-width, initial-scale=1">'
+    yield f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}">'
+    yield f"<title>kernyard: {title}</title>"
+    yield f"<style>{files('kernyard.checking').joinpath('report.css').read_text('utf-8')}</style>"
+    yield f'<main><h1>{title}</h1><pre class="prototype">{_text(results.prototype)}</pre>'
+    yield f'<p class="note">{_text(wording.conditions(results))}</p><ul class="tally">'
+    for reason, count in wording.tally(results).items():
+        yield f'<li class="{"good" if reason == "correct" else "bad"}"><b>{count:,}</b> {reason}</li>'
+    yield "</ul>"
+    if any(verdict.standing for verdict in correct):
+        yield from _ranking(results, correct)
+    elif correct:
+        yield f"<h2>Correct</h2><p>{_text(', '.join(str(verdict.name) for verdict in correct))}</p>"
+    if rejected:
+        yield "<h2>Rejected</h2>"
+    for place, verdict in enumerate(rejected):
+        yield from _rejection(verdict, is_open=place < _OPEN_AT_MOST)
+    yield "</main></html>"
+
+
+def _ranking(results: Results, correct: Sequence[Verdict]) -> Iterator[str]:
+    ranked = [(verdict, verdict.standing) for verdict in correct if verdict.standing]
+    reference = results.reference_value
+    full = 1.05 * max(reference or 0, *(standing.value for _, standing in ranked)) or 1
+    is_timed = results.unit == "seconds"
+    columns = ["time", "spread"] if is_timed else ["instructions"]
+    columns += ["speed-up"] if reference else []
+    yield f'<h2>Ranking</h2><p class="note">{_text(wording.ranking_note(results))}</p>'
+    yield '<table><tr><th class="figure">#<th>candidate<th class="chart">shorter is better'
+    yield "".join(f'<th class="figure">{column}' for column in columns)
+    for verdict, standing in ranked:
+        cells = [wording.show_value(results, standing.value)]
+        cells += [wording.show_spread(standing)] if is_timed else []
+        cells += [wording.show_speedup(standing)] if reference else []
+        yield '<tr class="best">' if standing.rank == 1 else "<tr>"
+        yield f'<td class="figure">{wording.show_rank(standing)}'
+        yield f'<td class="name">{_text(verdict.name)}<td class="chart">{_bar(standing, reference, full)}'
+        yield "".join(f'<td class="figure">{cell}' for cell in cells)
+    yield "</table>"
+    legend = ["The thin line is the spread."] * is_timed + ["The dashed line is the reference."] * bool(
+        reference
+    )
+    yield f'<p class="note">{" ".join(legend)}</p>'
+
+
+def _bar(standing: Standing, reference: float | None, full: float) -> str:
+    def at(value: float) -> str:
+        return f"{100 * min(value / full, 1):.2f}%"
+
+    shapes = f'<rect y="5" height="14" rx="2" width="{at(standing.value)}"/>'
+    shapes += f'<line class="spread" y1="12" y2="12" x1="{at(standing.low)}" x2="{at(standing.high)}"/>'
+    if reference:
+        shapes += f'<line class="reference" y2="24" x1="{at(reference)}" x2="{at(reference)}"/>'
+    return f'<svg width="100%" height="24" aria-hidden="true">{shapes}</svg>'
+
+
+def _rejection(verdict: Verdict, is_open: bool) -> Iterator[str]:
+    yield f'<details{" open" * is_open}><summary><span class="name">{_text(verdict.name)}</span>'
+    yield f'<span class="bad">{verdict.reason}</span></summary><div><pre>{_text(verdict.message)}</pre>'
+    shapes = {each.name: "".join(f"[{length}]" for length in each.shape) for each in verdict.comparisons}
+    for name, rows in verdict.maps.items():
+        caption = f"where {_text(name)}{shapes.get(name, '')} differs"
+        yield f"<figure>{_map(rows, caption)}<figcaption>{caption}</figcaption></figure>"
+    yield "</div></details>"
+
+
+def _map(rows: Sequence[str], label: str) -> str:
+    columns = len(rows[0])
+    width = min(_MAP_WIDTH, columns * _LARGEST_CELL)
+    height = min(_MAP_HEIGHT, len(rows) * _LARGEST_CELL) if len(rows) > 1 else 24
+    runs: dict[int, str] = {}
+    for y, row in enumerate(rows):
+        for run in re.finditer(r"([1-9])\1*", row):
+            length = len(run[0])
+            runs[int(run[1])] = runs.get(int(run[1]), "") + f"M{run.start()} {y}h{length}v1h-{length}z"
+    paths = "".join(f'<path opacity="{0.37 + 0.07 * share:.2f}" d="{path}"/>' for share, path in runs.items())
+    return (
+        f'<svg class="map" role="img" aria-label="{label}" width="{width}" height="{height}" '
+        f'viewBox="0 0 {columns} {len(rows)}" preserveAspectRatio="none">{paths}</svg>'
+    )

@@ -1,0 +1,186 @@
+"""Variants of one file, and the winner as a file that `swap` takes."""
+
+from __future__ import annotations
+
+import math
+import os
+import random
+import re
+import shlex
+import shutil
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from kernyard.build.parts import Parts
+from kernyard.build.pipeline import build
+from kernyard.build.request import LANGUAGES
+from kernyard.build.toolchain import native_toolchain
+from kernyard.checking.candidates import Candidate, Parcel, pack
+from kernyard.checking.station import Setup, confined
+from kernyard.errors import ArgumentError
+
+FLAGS = "flags"  # the key of `vary` that is no macro
+MAX_VARIANTS = 100_000
+
+_DURATION = re.compile(r"(\d+(?:\.\d+)?) ?(s|m|min|h)")
+_SECONDS = {"s": 1, "m": 60, "min": 60, "h": 3600}
+_MARK = "/* Tuned by kernyard"
+_OBJECT = "winner.o"
+
+
+def read_budget(budget: object) -> tuple[int | None, float | None]:
+    """The most variants, or the most seconds."""
+    if budget is None:
+        return None, None
+    text = str(budget).strip()
+    if re.fullmatch(r"[0-9]{1,9}", text) and int(text):
+        return int(text), None
+    if match := _DURATION.fullmatch(text):
+        return None, float(match[1]) * _SECONDS[match[2]]
+    raise ArgumentError(
+        f"budget is {budget!r}, but must be a number of variants, or a time such as '90s' or '5m'"
+    )
+
+
+def make_variants(
+    base: Candidate, lists: Mapping[str, Sequence[Any]], budget: object, seed: int
+) -> list[Candidate]:
+    """The whole grid; or with a budget, a random sample in random order."""
+    if not lists:
+        raise ArgumentError(
+            "there is nothing to vary; give a macro and its values, as in --vary TILE=8,16,32"
+        )
+    _check_macros(base, [name for name in lists if name != FLAGS])
+    count, seconds = read_budget(budget)
+    total = math.prod(map(len, lists.values()))
+    if (count or (0 if seconds else total)) > MAX_VARIANTS and total > MAX_VARIANTS:
+        raise ArgumentError(
+            f"there are {total:,} variants, over the limit of {MAX_VARIANTS:,}; give a budget"
+        )
+    numbers: Sequence[int] = range(total)
+    if seconds is not None or (count or total) < total:
+        generator, drawn = random.Random(seed), dict[int, None]()
+        while len(drawn) < min(count or MAX_VARIANTS, total):
+            drawn[generator.randrange(total)] = None
+        numbers = list(drawn)
+    return [_variant(base, lists, number) for number in numbers]
+
+
+def _variant(base: Candidate, lists: Mapping[str, Sequence[Any]], number: int) -> Candidate:
+    variant = {}
+    for name in reversed(list(lists)):
+        number, place = divmod(number, len(lists[name]))
+        variant[name] = lists[name][place]
+    return with_variant(base, {name: variant[name] for name in lists})
+
+
+def with_variant(base: Candidate, variant: Mapping[str, Any]) -> Candidate:
+    macros = {name: value for name, value in variant.items() if name != FLAGS}
+    flags = _words(variant.get(FLAGS, ()))
+    options = {
+        **base.options,
+        "define": {**(base.options.get("define") or {}), **macros},
+        "flags": [*(base.options.get("flags") or ()), *flags],
+    }
+    name = " ".join([*(f"{name}={value}" for name, value in macros.items()), *flags])
+    return replace(base, name=name or "no flags", options=options, variant=variant)
+
+
+def _words(flags: Any) -> list[str]:
+    try:
+        return shlex.split(flags) if isinstance(flags, str) else list(flags)
+    except (ValueError, TypeError) as error:
+        raise ArgumentError(f"vary: {flags!r} is not a set of flags: {error}") from None
+
+
+def _check_macros(base: Candidate, names: Sequence[str]) -> None:
+    """Either mistake would give variants that are all the same."""
+    parcel = pack(base, is_trusted=True)
+    texts = [*parcel.contents.values(), *(file for file in parcel.request.files if isinstance(file, bytes))]
+    text = b"\n".join(texts).decode("latin-1")
+    for name in names:
+        word = re.escape(name)
+        if not re.search(rf"\b{word}\b", text):
+            raise ArgumentError(f"{base.name} does not use the macro {name}")
+        is_tested = re.search(rf"#\s*ifn?def\s+{word}\b|\bdefined\s*\(?\s*{word}\b", text)
+        if re.search(rf"(?m)^\s*#\s*define\s+{word}\b", text) and not is_tested:
+            raise ArgumentError(
+                f"{base.name} defines {name} itself; put that between #ifndef {name} and #endif"
+            )
+
+
+def default_output(base: Candidate, vary: Mapping[str, Any], is_native: bool) -> str | None:
+    """In the current directory. None if no one file can hold the winner."""
+    if len(base.files) != 1 or isinstance(base.files[0], bytes):
+        return None
+    stem, suffix = os.path.splitext(os.path.basename(base.files[0]))
+    needs_object = is_native and (FLAGS in vary or base.options.get("flags"))
+    return f"{stem}.tuned{'.o' if needs_object else suffix}"
+
+
+def check_output(base: Candidate, path: str, protected: Sequence[str]) -> None:
+    """Before the search, which may be long."""
+    if len(base.files) != 1:
+        raise ArgumentError("a winner can be written only for a candidate that is one file")
+    if os.path.splitext(path)[1] not in (".o", ".cl", *LANGUAGES):
+        raise ArgumentError(f"the winner's file {path} must end in .c, or in .o to keep its flags too")
+    sources = [os.path.realpath(file) for file in base.files if not isinstance(file, bytes)]
+    if os.path.realpath(path) in (*sources, *protected):
+        raise ArgumentError(f"the winner would overwrite {path}; name another file")
+    check_writable(path)
+
+
+def check_writable(path: str) -> None:
+    if os.path.isdir(path) or not os.access(os.path.dirname(path) or ".", os.W_OK):
+        raise ArgumentError(f"cannot write {path}; name a file in a directory that exists and can be written")
+
+
+def write_winner(winner: Candidate, path: str, setup: Setup) -> None:
+    parcel = pack(winner, setup.hidden)
+    if path.endswith(".o"):
+        with confined(setup, parcel) as request:
+            shutil.copyfile(build(request, native_toolchain(), _ObjectKeeper()).path(_OBJECT), path)
+        return
+    with open(path, "wb") as file:
+        file.write(_source(parcel, os.path.dirname(os.path.abspath(path))))
+
+
+@dataclass(frozen=True)
+class _ObjectKeeper:
+    """Stands in for a linker."""
+
+    entries_per_callback: int = 0
+
+    @property
+    def identity(self) -> object:
+        return self
+
+    def link(self, parts: Parts, directory: str) -> Mapping[str, Any]:
+        shutil.copyfile(parts.binaries[0].path, os.path.join(directory, _OBJECT))
+        return {}
+
+
+def _source(parcel: Parcel, directory: str) -> bytes:
+    """With the macros in front, and its headers named from `directory`."""
+    request = parcel.request
+    flags = shlex.join(request.flags).replace("*/", "* /")
+    lines = [f"{_MARK}{f', with the flags {flags}' if flags else ''}. */"]
+    for name, equals, value in (macro.partition("=") for macro in request.define):
+        lines.append(f"#define {name} {value if equals else 1}")
+    head = os.fsencode("\n".join(lines) + "\n\n")
+    if isinstance(file := request.files[0], bytes):
+        return head + file
+
+    def moved(match: re.Match[bytes]) -> bytes:
+        places = (os.path.dirname(file), *request.include)
+        paths = (os.path.normpath(os.path.join(place, os.fsdecode(match[2]))) for place in places)
+        path = next((path for path in paths if path in parcel.contents), None)
+        return (
+            match[0]
+            if path is None
+            else b'%s"%s"' % (match[1], os.fsencode(os.path.relpath(path, directory)))
+        )
+
+    text = parcel.contents[file].removeprefix(b"\xef\xbb\xbf")
+    return head + re.sub(rb'(#[ \t]*include[ \t]*)"([^"\n]+)"', moved, text)

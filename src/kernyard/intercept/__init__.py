@@ -1,0 +1,1 @@
+"""Running another program under hooks. Each runtime that is watched has a file."""

@@ -1,0 +1,225 @@
+"""Generates the tables of native/intercept/types.h: what the hooks know about the functions they watch."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from kernyard.build.table import Generator
+from kernyard.captures.signatures import encode_signature
+from kernyard.captures.values import MAX_RANK, encode_dtype
+from kernyard.intercept import registers
+from kernyard.runtime.decode import has_overlap
+from kernyard.runtime.scalars import dtype_of
+from kernyard.signature import extent as extents
+from kernyard.signature import rules
+from kernyard.signature.extent import Extent
+from kernyard.signature.model import (
+    SLOT_BYTES,
+    ArrayType,
+    Field,
+    Parameter,
+    PointerType,
+    Scalar,
+    Signature,
+    StructType,
+    Type,
+    Void,
+)
+from kernyard.verdicts.replacements import is_size
+
+_KINDS = {"bool": "b", "int": "i", "uint": "u", "float": "f", "bfloat": "B", "complex": "c"}
+_BYTE = Scalar("uint", 1)
+
+
+@dataclass(frozen=True)
+class StandIn:
+    """A kernel of the replacement."""
+
+    signature: Signature
+    number: int  # of its export
+    is_default: bool = False
+
+
+@dataclass(frozen=True)
+class Watched:
+    """A symbol. Without a signature it is only counted and timed."""
+
+    signature: Signature | None = None
+    stand_in: StandIn | None = None
+    problem: str | None = None  # why it cannot be captured or replaced
+
+
+def _string(text: str | None) -> str:
+    if text is None:
+        return "NULL"
+    data = text.encode(errors="surrogateescape")
+    return (
+        '"' + "".join(chr(x) if 32 <= x < 127 and chr(x) not in '"\\?' else f"\\{x:03o}" for x in data) + '"'
+    )
+
+
+def _spelling(type_: Type) -> str | None:
+    if (dtype := dtype_of(type_)) is None or dtype.subdtype:
+        return None
+    encoded = encode_dtype(dtype)
+    return encoded if isinstance(encoded, str) else json.dumps(encoded)
+
+
+def shapes_of(signature: Signature) -> list[tuple[Extent | None, ...]]:
+    """Each parameter's extents, with those that go without saying: one KY_OUT value, and `*n`."""
+    followed = {r for p in signature.parameters for extent in p.extents for r in extents.references(extent)}
+    return [
+        (1,)
+        if not p.extents
+        and isinstance(p.type, PointerType)
+        and isinstance(p.type.to, Scalar)
+        and (p.out or ("*", p.name) in followed)
+        else p.extents
+        for p in signature.parameters
+    ]
+
+
+class _Tables:
+    def __init__(self) -> None:
+        self.c = Generator()
+        self.c.include("intercept/types.h")
+        self._structs: dict[StructType, str] = {}
+        self._pending: list[StructType] = []
+        self._known: dict[tuple[int, int], str] = {}
+
+    def _define_type(self, kind: str, size: int, more: str = "") -> str:
+        return "&" + self.c.define(
+            "type", f"static const ky_type @ = {{.kind = {kind}, .size = {size}, {more}}};"
+        )
+
+    def type(self, type_: Type, has_extents: bool = False, can_follow: bool = True) -> str:
+        """The address of its ky_type."""
+        match type_:
+            case Scalar():
+                dtype = f"{{'{_KINDS[type_.kind]}', {type_.size}}}"
+                spelling = _spelling(type_) or json.dumps({"size": type_.size, "fields": []})
+                return self._define_type(
+                    "KY_NUMBER", type_.size, f".dtype = {dtype}, .spelling = {_string(spelling)}"
+                )
+            case ArrayType():
+                item = self.type(type_.of, can_follow=can_follow)
+                return self._define_type("KY_ITEMS", type_.size, f".count = {type_.length}, .item = {item}")
+            case StructType():
+                if type_ not in self._structs:  # declared now and defined later, as it may point to itself
+                    self._structs[type_] = f"ky_struct_{len(self._structs)}"
+                    self.c.lines.append(f"static const ky_type {self._structs[type_]};")
+                    self._pending.append(type_)
+                return "&" + self._structs[type_]
+            case PointerType():
+                return self._pointer(type_, has_extents, can_follow)
+        return self._define_type("KY_NOTHING", 0)
+
+    def _pointer(self, type_: PointerType, has_extents: bool, can_follow: bool) -> str:
+        is_code = isinstance(type_.to, Signature)
+        written = f".is_written = {int(not type_.const and not is_code)}"
+        if is_code or not can_follow or (type_.to.size and any(rules.value_problems(type_.to))):
+            return self._define_type("KY_OPAQUE", type_.size, written)
+        if type_.is_string and not has_extents:
+            return self._define_type("KY_TEXT", type_.size)
+        item = self.type(type_.to if type_.to.size else _BYTE)
+        return self._define_type("KY_POINTER", type_.size, f".item = {item}, {written}")
+
+    def _member(self, member: Field, scope: Signature, can_follow: bool = True, more: str = "") -> str:
+        """`scope` is what the names in its extents refer to."""
+        shape = [extent for extent in member.extents if extent is not None]
+        programs = []
+        if len(shape) == len(member.extents) <= MAX_RANK:
+            programs = [self.c.program(rules.extent_program(scope, extent)) for extent in shape]
+        return (
+            f"{{.name = {_string(member.name)}, .offset = {member.offset}, "
+            f".type = {self.type(member.type, bool(programs), can_follow)}, .rank = {len(programs)}, "
+            f".extents = {self.c.array('int64_t *const', programs)}, {more}}}"
+        )
+
+    def _define_struct(self, struct: StructType) -> None:
+        scope = Signature("", Void(), (Parameter("self", struct),), "")
+        members = []
+        for member in struct.fields:
+            own = Field(member.name, member.type, member.offset, tuple(map(_within_self, member.extents)))
+            try:
+                members.append(self._member(own, scope, not has_overlap(struct)))
+            except LookupError:  # an extent that names no integer member
+                members.append(self._member(Field(member.name, member.type, member.offset), scope, False))
+        self.c.lines.append(
+            f"static const ky_type {self._structs[struct]} = {{.kind = KY_STRUCT, .size = {struct.size}, "
+            f".spelling = {_string(_spelling(struct))}, .count = {len(members)}, "
+            f".members = {self.c.array('ky_member', members)}}};"
+        )
+
+    def parameters(self, signature: Signature) -> str:
+        members = []
+        for index, shape in enumerate(shapes_of(signature)):
+            parameter, more = signature.parameters[index], ""
+            if is_size(signature, index):
+                array = next(i for i, p in enumerate(signature.parameters) if parameter.name in p.extents)
+                axis = signature.parameters[array].extents.index(parameter.name)
+                more = f".size_of = {array + 1}, .axis = {axis}"
+            member = Field(
+                signature.labels[index], parameter.type, signature.slots[index] * SLOT_BYTES, shape
+            )
+            members.append(self._member(member, signature, more=more))
+        listed = self.c.array("ky_member", members)
+        return self._define_type("KY_STRUCT", 0, f".count = {len(members)}, .members = {listed}")
+
+    def stand_in(self, stand_in: StandIn) -> str:
+        signature = stand_in.signature
+        types = f"{self.parameters(signature)}, {self.type(signature.result)}"
+        members = f"{_string(signature.name)}, {stand_in.number}, {signature.slots[-1]}, {types}"
+        return "&" + self.c.define(
+            "replacement", f"static const ky_replacement @ = {{{members}, {stand_in.is_default:d}}};"
+        )
+
+    def known(self, signature: Signature, stand_in: StandIn | None) -> str:
+        if (key := (id(signature), id(stand_in))) not in self._known:
+            places = registers.locate(signature)
+            members = [
+                _string(signature.text),
+                _string(json.dumps(encode_signature(signature), separators=(",", ":"))[1:-1]),
+                self.parameters(signature),
+                self.type(signature.result),
+                f"{signature.slots[0]}, {signature.slots[-1]}, {places.returns_in_memory:d}",
+                self.c.array("uint32_t", list(map(str, places.offsets))),
+                f"{self.c.thunk(signature)}, {self.stand_in(stand_in)}" if stand_in else "NULL, NULL",
+            ]
+            self._known[key] = "&" + self.c.define(
+                "known", f"static const ky_known @ = {{{', '.join(members)}}};"
+            )
+        return self._known[key]
+
+    def finish(self, watched: Sequence[str], stand_ins: Sequence[str]) -> str:
+        while self._pending:
+            self._define_struct(self._pending.pop())
+        arrays = self.c.array("ky_watched", watched), self.c.array("ky_replacement *const", stand_ins)
+        tables = (
+            f"const ky_hook_tables ky_tables = {{{len(watched)}, {len(stand_ins)}, {', '.join(arrays)}}};"
+        )
+        return "\n".join([*self.c.lines, tables, ""])
+
+
+def _within_self(extent: Extent | None) -> Extent | None:
+    """A member's extent names other members; this makes them those of a parameter `self`."""
+    if isinstance(extent, str):
+        return ("->", "self", extent)
+    if not isinstance(extent, tuple):
+        return extent
+    if extent[0] == "->":
+        return ("->", _within_self(extent[1]), extent[2])
+    return (extent[0], *map(_within_self, extent[1:]))
+
+
+def generate_tables(symbols: Mapping[str, Watched], stand_ins: Sequence[StandIn]) -> str:
+    """`stand_ins` are for entries of TVM, whose signatures are not known beforehand."""
+    tables = _Tables()
+    entries = []
+    for symbol in sorted(symbols, key=lambda name: name.encode(errors="surrogateescape")):
+        it = symbols[symbol]
+        known = tables.known(it.signature, it.stand_in) if it.signature and not it.problem else "NULL"
+        entries.append(f"{{{_string(symbol)}, {known}, {_string(it.problem)}}}")
+    return tables.finish(entries, [tables.stand_in(stand_in) for stand_in in stand_ins])

@@ -1,0 +1,40 @@
+"""Builds the libraries that go into other programs, on first use."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+from kernyard.build import cache
+from kernyard.build.pipeline import progress
+from kernyard.build.toolchain import native_toolchain
+
+# What run.h and record.h need.
+RUN_SOURCES = (
+    *(f"intercept/{name}.c" for name in ("run", "record", "sha256")),
+    *(f"captures/{name}.c" for name in ("checksum", "text", "writer")),
+    "verdicts/compare.c",
+)
+
+
+def build_library(name: str, sources: Sequence[str], flags: Sequence[str] = ()) -> str:
+    """The path of a shared library of C files, which are absolute or within the native folder."""
+    toolchain = native_toolchain()
+    paths = [os.path.join(cache.NATIVE, source) for source in sources]
+    flags = ["-O2", "-fvisibility=hidden", *flags]
+    if toolchain.machine == "x86_64":
+        flags.append("-mno-avx")  # the hooks leave the upper halves of vector arguments alone
+    if os.environ.get("KERNYARD_WERROR"):
+        flags += ["-Wall", "-Wextra", "-Werror"]
+    key = cache.key(cache.own_version(), toolchain.identity, paths, flags)
+    if cache.use(library := cache.entry("objects", f"{key}-{name}.so")):
+        return library
+    with progress.get()(f"building {name}"), cache.work_directory() as work:
+        with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+            objects = list(pool.map(lambda path: toolchain.compile_support(path, flags), paths))
+        output = os.path.join(work, "library.so")
+        link = ["-shared", "-Wl,-z,now", "-Wl,-z,defs", "-Wl,-z,noexecstack", "-Wl,-z,nodelete", "-o", output]
+        toolchain.run([*toolchain.c, *link, *objects, "-ldl", "-lpthread"])
+        cache.publish(output, library)
+    return library

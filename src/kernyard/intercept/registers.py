@@ -1,0 +1,88 @@
+"""Where the System V ABI for x86-64 puts a call's values, as offsets from ky_registers in intercept/hook.h.
+
+Elsewhere the compiler deals with the ABI. The hooks only look at a call and pass it on untouched,
+so that a mistake in --signature cannot change what the program computes.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from kernyard.signature.model import (
+    SLOT_BYTES,
+    ArrayType,
+    Scalar,
+    Signature,
+    StructType,
+    Type,
+    alignment_of,
+    slots_for,
+)
+
+_INTEGER_ARGUMENTS = (0, 8, 16, 24, 32, 40)  # rdi, rsi, rdx, rcx, r8, r9
+_INTEGER_RESULTS = (48, 16)  # rax, rdx
+_VECTORS = tuple(64 + 16 * number for number in range(8))
+_STACK = 208  # past the registers and the return address
+
+
+class Places(NamedTuple):
+    offsets: list[int]  # for each slot of the frame
+    returns_in_memory: bool
+
+
+def _leaves(type_: Type, offset: int) -> Iterator[tuple[int, Type]]:
+    if isinstance(type_, StructType):
+        for member in type_.fields:
+            yield from _leaves(member.type, offset + member.offset)
+    elif isinstance(type_, ArrayType):
+        for index in range(type_.length):
+            yield from _leaves(type_.of, offset + index * type_.of.size)
+    elif type_.size:
+        yield offset, type_
+
+
+def _is_long_double(type_: Type) -> bool:
+    return isinstance(type_, Scalar) and not type_.is_integer and alignment_of(type_) == 16
+
+
+def returns_on_x87(signature: Signature) -> bool:
+    """Such a result is in no register that the hooks save."""
+    result = signature.result
+    is_small = result.size <= 16 or isinstance(result, Scalar)
+    return is_small and any(_is_long_double(leaf) for _, leaf in _leaves(result, 0))
+
+
+def _classify(type_: Type) -> list[bool] | None:
+    """For each 8 bytes, whether they go in an integer register; None if the value goes in memory."""
+    if type_.size > 16:
+        return None
+    classes = [False] * slots_for(type_)
+    for offset, leaf in _leaves(type_, 0):
+        if offset % alignment_of(leaf) or _is_long_double(leaf):
+            return None
+        if not isinstance(leaf, Scalar) or leaf.is_integer:
+            for slot in range(offset // SLOT_BYTES, (offset + leaf.size - 1) // SLOT_BYTES + 1):
+                classes[slot] = True
+    return classes
+
+
+def locate(signature: Signature) -> Places:
+    integers, vectors = list(_INTEGER_ARGUMENTS), list(_VECTORS)
+    result = _classify(signature.result)
+    if result is None:
+        offsets = [integers.pop(0)] * slots_for(signature.result)
+    else:
+        registers = {True: list(_INTEGER_RESULTS), False: list(_VECTORS)}
+        offsets = [registers[is_integer].pop(0) for is_integer in result]
+    stack = 0
+    for parameter in signature.parameters:
+        classes = _classify(parameter.type)
+        if classes is not None and sum(classes) <= len(integers) and classes.count(False) <= len(vectors):
+            offsets += [(integers if is_integer else vectors).pop(0) for is_integer in classes]
+            continue
+        stack += -stack % max(alignment_of(parameter.type), SLOT_BYTES)
+        end = stack + slots_for(parameter.type) * SLOT_BYTES
+        offsets += range(_STACK + stack, _STACK + end, SLOT_BYTES)
+        stack = end
+    return Places(offsets, result is None)

@@ -1,0 +1,275 @@
+/* `kernyard capture`: one launch as a record. docs/capture-format.md describes its details. */
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "../record.h"
+#include "memory.h"
+#include "stream.h"
+
+/* A program whose units are among the capture's files. */
+typedef struct {
+    ky_cl_memo memo;
+    size_t count;
+    struct stored_unit {
+        char name[160], hash[KY_SHA256_HEX];
+        const char *role;
+    } *units;
+    char *details; /* members of a JSON object */
+    int lacks_header, lacks_code;
+} stored_program;
+
+typedef struct {
+    ky_cl_job job;
+    ky_record record;
+    ky_cl_operands operands;
+    ky_cl_parameters *parameters;
+    stored_program *program;
+    cl_uint rank;
+    size_t sizes[3][3]; /* global, local and offset; all zeros where none is given */
+    int has_inputs;
+    const char *name;
+} capture;
+
+static void add_string(ky_text *to, const char *key, const char *value) {
+    ky_text_key(to, key);
+    ky_text_quote(to, value, strlen(value));
+}
+
+static void drop_stored(ky_cl_memo *memo) {
+    free(((stored_program *)memo)->units);
+    free(((stored_program *)memo)->details);
+}
+
+static void describe_unit(ky_text *to, const ky_cl_unit *unit) {
+    ky_text_separate(to);
+    ky_text_format(to, "{\"constants\":[");
+    for (const ky_cl_constant *constant = unit->constants; constant; constant = constant->next) {
+        ky_text_separate(to);
+        ky_text_format(to, "[%u,%zu,%llu]", constant->id, constant->size, (unsigned long long)constant->value);
+    }
+    ky_text_format(to, "]");
+    add_string(to, "options", unit->options);
+    ky_text_format(to, "}");
+}
+
+/* NULL if a file cannot be written, which stops the capture. */
+static stored_program *store_program(const ky_cl_launch *launch) {
+    static const char *const roles[] = {"source", "binary", "il", "built-in"}, *const suffixes[] = {"cl", "clbin",
+                                                                                                    "spv", "txt"};
+    ky_cl_program *program = launch->kernel->program;
+    const char *name = launch->kernel->named->name;
+    stored_program *stored = ky_cl_find_memo(program, drop_stored, launch->device, name);
+    if (stored) return stored->details ? stored : NULL;
+    stored = ky_cl_add_memo(program, drop_stored, launch->device, name, sizeof *stored);
+    stored->units = ky_cl_allocate((stored->count = program->unit_count) * sizeof *stored->units);
+    size_t home = ky_cl_home_unit(program, name);
+    for (size_t i = 0; i < stored->count; i++) {
+        const ky_cl_unit *unit = &program->units[i];
+        ky_cl_code code = ky_cl_unit_code(unit, launch->device);
+        struct stored_unit *file = &stored->units[i];
+        if (!ky_record_store(code.data, code.size, file->hash)) return NULL;
+        if (i == home) snprintf(file->name, sizeof file->name, "%.128s.%s", name, suffixes[unit->kind]);
+        else snprintf(file->name, sizeof file->name, "%.128s-%zu.%s", name, i, suffixes[unit->kind]);
+        file->role = roles[unit->kind];
+        stored->lacks_header |= unit->lacks_header;
+        stored->lacks_code |= !code.size;
+    }
+    ky_text details = {0};
+    ky_text_format(&details, "\"home\":%zu,\"units\":[", home);
+    for (size_t i = 0; i < stored->count; i++) describe_unit(&details, &program->units[i]);
+    ky_text_format(&details, "]");
+    if (program->link_options) add_string(&details, "link_options", program->link_options);
+    if (!details.failed) stored->details = ky_cl_copy(details.data, details.size);
+    ky_text_free(&details);
+    return stored->details ? stored : NULL;
+}
+
+typedef struct {
+    char text[16];
+} dtype_name;
+
+static dtype_name name_of(ky_dtype dtype) {
+    dtype_name name;
+    snprintf(name.text, sizeof name.text, "%s%d",
+             dtype.kind == 'f'   ? "float"
+             : dtype.kind == 'u' ? "uint"
+                                 : "int",
+             8 * dtype.size);
+    return name;
+}
+
+/* Adds an array to the record, and to the values if there are any. */
+static void add_array(capture *c, ky_text *values, int is_after, const char *name, const ky_cl_view *view, size_t block,
+                      size_t offset, size_t size) {
+    dtype_name dtype = name_of(view->dtype);
+    ky_array array = {name, dtype.text, view->rank, view->shape, size, block, offset};
+    const char *data = c->job.memory + (is_after ? c->operands.size : 0) + view->place;
+    (is_after ? ky_record_array_after : ky_record_array_before)(&c->record, &array, data);
+    if (!values) return;
+    ky_text_key(values, name);
+    ky_value_array(values, name);
+}
+
+static void add_operand_array(capture *c, size_t index, int is_after) {
+    const ky_cl_operand *operand = &c->operands.each[index];
+    const ky_cl_parameter *parameter = &c->parameters->each[index];
+    ky_cl_view view = ky_cl_view_of(&c->operands, index, parameter);
+    ky_text *values = is_after ? &c->record.outputs : &c->record.inputs;
+    add_array(c, values, is_after, parameter->name, &view, operand->block, operand->offset, operand->size);
+    for (size_t i = 0; i < c->operands.count; i++) {
+        const ky_cl_operand *other = &c->operands.each[i];
+        int is_earlier = other->offset < operand->offset || (other->offset == operand->offset && i < index);
+        if (ky_cl_has_block(other) && other->block == operand->block && is_earlier) return;
+    }
+    if (!operand->offset) return;
+    /* What lies before the first pointer into an SVM allocation. */
+    char name[256];
+    snprintf(name, sizeof name, "%.200s.before", parameter->name);
+    if (operand->offset % view.dtype.size) view.dtype = (ky_dtype){'u', 1};
+    view.shape[0] = (int64_t)(operand->offset / view.dtype.size), view.place -= operand->offset;
+    add_array(c, is_after ? values : NULL, is_after, name, &view, operand->block, 0, operand->offset);
+}
+
+static void add_value(ky_text *to, const ky_cl_operand *operand, const ky_cl_parameter *parameter) {
+    ky_dtype dtype = operand->size % parameter->dtype.size ? (ky_dtype){'u', 1} : parameter->dtype;
+    ky_text_key(to, parameter->name);
+    if (operand->kind == KY_CL_VALUE) {
+        size_t count = operand->size / dtype.size;
+        ky_value_bytes(to, name_of(dtype).text, count > 1 ? count : 0, operand->value, operand->size);
+    } else if (operand->kind == KY_CL_LOCAL) {
+        ky_text_format(to, "%zu", operand->size);
+    } else if (operand->kind == KY_CL_SAMPLER) {
+        ky_text_format(to, "{\"struct\":{\"normalized\":%s,\"addressing\":%u,\"filter\":%u}}",
+                       operand->sampler[0] ? "true" : "false", operand->sampler[1], operand->sampler[2]);
+    } else {
+        ky_text_format(to, operand->kind == KY_CL_NULL ? "null" : "{\"opaque\":\"not captured\"}");
+    }
+}
+
+static void add_details(capture *c) {
+    static const char *const kinds[] = {"value", "null", "local", "sampler", "buffer", "svm", "image", "opaque"};
+    static const char *const size_names[] = {"global_size", "local_size", "global_offset"};
+    ky_text *to = &c->record.details;
+    ky_text_format(to, "%s,\"parameters\":[", c->program->details);
+    for (size_t i = 0; i < c->operands.count; i++) {
+        const ky_cl_operand *operand = &c->operands.each[i];
+        const ky_cl_parameter *parameter = &c->parameters->each[i];
+        const ky_cl_block *block = &c->operands.blocks[operand->kind == KY_CL_IMAGE ? operand->block : 0];
+        ky_text_separate(to);
+        ky_text_format(to, "{\"kind\":\"%s\"", kinds[operand->kind]);
+        if (parameter->item) add_string(to, "item", parameter->item);
+        if (operand->kind == KY_CL_IMAGE)
+            ky_text_format(to, ",\"image\":[%u,%u,%u]", block->image_type, block->format.image_channel_order,
+                           block->format.image_channel_data_type);
+        ky_text_format(to, "}");
+    }
+    ky_text_format(to, "]");
+    for (size_t which = 0; which < 3; which++) {
+        const size_t *size = c->sizes[which];
+        if (which && !size[0] && !size[1] && !size[2]) continue;
+        ky_text_key(to, size_names[which]);
+        for (cl_uint i = 0; i < c->rank; i++) ky_text_format(to, "%c%zu", i ? ',' : '[', size[i]);
+        ky_text_format(to, "]");
+    }
+}
+
+static void add_inputs(capture *c) {
+    ky_record *record = &c->record;
+    for (size_t i = 0; i < c->operands.count; i++) {
+        const ky_cl_operand *operand = &c->operands.each[i];
+        const ky_cl_parameter *parameter = &c->parameters->each[i];
+        if (ky_cl_has_block(operand)) add_operand_array(c, i, 0);
+        else add_value(&record->inputs, operand, parameter);
+        if (operand->problem) ky_record_incomplete(record, "%s %s", parameter->name, operand->problem);
+        if (!ky_cl_has_block(operand) || (parameter->item && parameter->dtype.size < sizeof(void *))) continue;
+        const ky_cl_block *block = &c->operands.blocks[operand->block];
+        if (ky_cl_holds_svm_pointer(c->job.memory + block->place, block->size))
+            ky_record_incomplete(record, "%s holds pointers into SVM", parameter->name);
+    }
+    if (c->operands.problem) ky_record_incomplete(record, "it %s", c->operands.problem);
+    if (c->program->lacks_header)
+        ky_record_incomplete(record, "its source includes a header that a macro names, or too many");
+    if (c->program->lacks_code) ky_record_incomplete(record, "its program's code is unknown");
+    for (const struct stored_unit *unit = c->program->units; unit < c->program->units + c->program->count; unit++)
+        ky_record_file(record, unit->name, unit->role, unit->hash);
+    add_details(c);
+    c->has_inputs = 1;
+}
+
+static void write_inputs(ky_cl_job *job) {
+    add_inputs((capture *)job);
+    ky_record_write(&((capture *)job)->record, 0);
+}
+
+static void write_launch(capture *c) {
+    cl_ulong start, end;
+    cl_event event = c->job.kernels_own;
+    if (!c->has_inputs) add_inputs(c);
+    if (c->job.status)
+        ky_text_format(&c->record.error, "it failed on the device, with the OpenCL error %d", c->job.status);
+    for (size_t i = 0; !c->job.status && i < c->operands.count; i++)
+        if (c->operands.each[i].is_written) add_operand_array(c, i, 1);
+    if (!KY_CL_GET(GetEventProfilingInfo, start, event, CL_PROFILING_COMMAND_START) &&
+        !KY_CL_GET(GetEventProfilingInfo, end, event, CL_PROFILING_COMMAND_END) && start < end)
+        c->record.nanoseconds = end - start;
+    ky_record_write(&c->record, 1);
+}
+
+static void finish(ky_cl_job *job) {
+    capture *c = (capture *)job;
+    const char *failure = job->failure;
+    if (!failure && job->status && !c->has_inputs) failure = "it failed, or so did a command that it waited for";
+    if (failure && !job->is_refused) ky_run_note("notice", "a launch of %s is not captured: %s", c->name, failure);
+    if (failure || job->is_refused) ky_writer_discard(&c->record.writer);
+    else write_launch(c);
+    ky_record_end(&c->record);
+    ky_cl_free_operands(&c->operands);
+    ky_cl_release_memo(&c->parameters->memo);
+    ky_cl_release_memo(&c->program->memo);
+}
+
+static int begin_record(capture *c, const ky_cl_launch *launch) {
+    uint64_t bytes = 0;
+    for (const ky_cl_operand *each = c->operands.each; each < c->operands.each + c->operands.count; each++)
+        if (ky_cl_has_block(each))
+            bytes += (each->size + (each->kind == KY_CL_SVM ? each->offset : 0)) << each->is_written;
+    ky_text prototype = {0};
+    ky_cl_show_prototype(&prototype, c->name, c->parameters);
+    char *device = KY_CL_GET_STRING(GetDeviceInfo, launch->device, CL_DEVICE_NAME);
+    int has_begun = ky_record_begin(&c->record, launch->kernel->named, launch->id, "opencl", device,
+                                    ky_text_string(&prototype), bytes);
+    free(device);
+    ky_text_free(&prototype);
+    return has_begun;
+}
+
+cl_int ky_cl_capture(const ky_cl_launch *launch) {
+    stored_program *program = ky_record_is_stopped() ? NULL : store_program(launch);
+    if (!program) return ky_cl_pass_on(launch, launch->handle);
+    capture *c = ky_cl_allocate(sizeof *c);
+    c->name = launch->kernel->named->name, c->program = program, c->rank = launch->rank;
+    c->parameters = ky_cl_parameters_of(launch->kernel->program, launch->device, launch->handle, c->name);
+    c->operands = ky_cl_resolve(launch, c->parameters);
+    if (!begin_record(c, launch)) {
+        ky_cl_free_operands(&c->operands);
+        free(c);
+        return ky_cl_pass_on(launch, launch->handle);
+    }
+    program->memo.references++;
+    c->parameters->memo.references++;
+    const size_t *sizes[] = {launch->global, launch->local, launch->offset};
+    for (size_t i = 0; i < 3; i++)
+        if (sizes[i]) memcpy(c->sizes[i], sizes[i], launch->rank * sizeof(size_t));
+
+    ky_cl_job *job = &c->job;
+    job->checkpoint = write_inputs, job->finish = finish;
+    ky_cl_job_start(job, launch, 2 * c->operands.size);
+    ky_cl_job_read_all(job, &c->operands, c->operands.blocks, 0, 0);
+    /* On the CPU a kernel can take the process down, and on a GPU its context. */
+    ky_cl_job_pause(job);
+    cl_int status = ky_cl_job_run(job, launch->handle);
+    if (!status) ky_cl_job_read_all(job, &c->operands, c->operands.blocks, 1, 1);
+    ky_cl_job_end(job, status);
+    return status;
+}

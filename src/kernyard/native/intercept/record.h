@@ -1,0 +1,72 @@
+/* Captures one launch of any runtime, within the run's limits. docs/capture-format.md has the terms.
+ *
+ *   if (ky_record_begin(&record, ...)) {
+ *       add inputs, arrays, files and details;
+ *       ky_record_write(&record, 0);     optional: a crash now leaves the launch with its inputs
+ *       add outputs;
+ *       ky_record_write(&record, 1);
+ *       ky_record_end(&record);
+ *   }
+ *
+ * A record may pass between threads. A failure stops the capture with a notice, and needs no
+ * handling: whatever follows does nothing. */
+#ifndef KY_RECORD_H
+#define KY_RECORD_H
+
+#include "../captures/writer.h"
+#include "run.h"
+#include "sha256.h"
+
+typedef struct ky_array {
+    const char *name;  /* valid UTF-8; its first 250 bytes are unique within the launch */
+    const char *dtype; /* a name such as float32, or the JSON object of a struct */
+    size_t rank;
+    const int64_t *shape;
+    size_t size;
+    uint64_t memory, address; /* arrays of one memory overlap where their addresses do */
+} ky_array;
+
+typedef struct ky_record {
+    /* The members of three JSON objects, without braces: add with ky_text_key, then a value. */
+    ky_text inputs, outputs, details;
+    ky_text result; /* a value, or empty */
+    ky_text error;  /* plain text, or empty */
+    uint64_t nanoseconds;
+    /* The rest is private. */
+    ky_kernel *kernel;
+    ky_text head, arrays, files, incomplete, tensors;
+    ky_writer writer;
+    uint64_t reserved;
+    int is_failed, is_finished;
+} ky_record;
+
+/* Starts a launch that ky_run_count has counted, on the thread that launched it. `bytes` is about
+ * what its tensors will take. Returns 0 if a limit forbids it; there is then nothing to end. */
+KY_HIDDEN int ky_record_begin(ky_record *record, ky_kernel *kernel, uint64_t id, const char *kind, const char *device,
+                              const char *prototype, uint64_t bytes);
+/* Whether a limit has been reached: a cheap way to skip preparing a launch. */
+static inline int ky_record_is_stopped(void) {
+    return (int)__atomic_load_n(&ky_run.totals->is_stopped, __ATOMIC_RELAXED);
+}
+
+/* Declares an array with its contents before the launch, and later its contents after it.
+ * `data` is read by the next ky_record_write; all else is copied. */
+KY_HIDDEN void ky_record_array_before(ky_record *record, const ky_array *array, const void *data);
+KY_HIDDEN void ky_record_array_after(ky_record *record, const ky_array *array, const void *data);
+
+/* Values: an array that was declared, and bytes that are a number or `count` of them (0 for one). */
+KY_HIDDEN void ky_value_array(ky_text *to, const char *name);
+KY_HIDDEN void ky_value_bytes(ky_text *to, const char *dtype, size_t count, const void *data, size_t size);
+
+/* Says why the launch cannot be replayed faithfully. */
+KY_HIDDEN void ky_record_incomplete(ky_record *record, const char *format, ...) __attribute__((format(printf, 2, 3)));
+
+/* Stores a source or binary under its hash, unless it is there. Returns 0 on failure. It reads all
+ * of the data each time, so remember the hash. ky_record_file then names it in a launch. */
+KY_HIDDEN int ky_record_store(const void *data, size_t size, char hash[KY_SHA256_HEX]);
+KY_HIDDEN void ky_record_file(ky_record *record, const char *name, const char *role, const char *hash);
+
+KY_HIDDEN void ky_record_write(ky_record *record, int is_finished);
+KY_HIDDEN void ky_record_end(ky_record *record);
+
+#endif

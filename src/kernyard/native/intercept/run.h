@@ -1,0 +1,106 @@
+/* What every runtime's hooks share while a program runs under `kernyard trace`, `capture` or `swap`:
+ * settings, the matcher, counters, the timeline, and notes for the user.
+ *
+ * All of it lives in files of the directory $KERNYARD_RUN, which capture/program.py sets up and
+ * reads, so nothing is lost when the program crashes or calls exec. Every function is safe on any
+ * thread and after a fork, and none keeps a file descriptor. */
+#ifndef KY_RUN_H
+#define KY_RUN_H
+
+#include "../verdicts/compare.h"
+#include "../captures/matcher.h"
+
+typedef enum { KY_OFF, KY_TRACE, KY_CAPTURE, KY_SWAP } ky_mode;
+
+/* One kernel's counters in one process. Change them with ky_increment. */
+typedef struct ky_tally {
+    uint64_t launches;
+    uint64_t timed, nanoseconds;
+    uint64_t handled;  /* captured, or replaced */
+    uint64_t verified; /* compared with the original */
+    uint64_t differing;
+    char runtime[16];
+    char name[448];
+} ky_tally;
+
+/* Zero it, then set the two names, which must outlive it. Equal names share a tally. */
+typedef struct ky_kernel {
+    const char *runtime, *name;
+    ky_tally *tally; /* valid after ky_run_count */
+    uint64_t epoch;
+} ky_kernel;
+
+/* The counters of all processes together. */
+typedef struct ky_totals {
+    uint64_t launches, bytes, is_stopped, notes;
+} ky_totals;
+
+typedef struct ky_run_state {
+    ky_mode mode;
+    const char *directory;
+    const ky_id_range *ranges;
+    size_t range_count;
+    int verifies;
+    ky_tolerance tolerance;
+    ky_totals *totals;
+    const uint64_t *epoch; /* changes with a fork */
+} ky_run_state;
+
+extern KY_HIDDEN ky_run_state ky_run;
+
+/* Call it first, and from one thread; later calls are harmless. After KY_OFF call nothing else. */
+KY_HIDDEN ky_mode ky_run_open(void);
+
+/* A value of Hooks.settings in capture/program.py, or NULL. */
+KY_HIDDEN const char *ky_run_setting(const char *key);
+KY_HIDDEN uint64_t ky_run_number(const char *key);
+
+/* Whether --kernel matches. Too slow for every launch: remember the answer. */
+KY_HIDDEN int ky_run_matches(const char *name);
+
+/* Whether --launches has this id. */
+static inline int ky_run_chooses(uint64_t id) { return ky_match_id(ky_run.ranges, ky_run.range_count, id); }
+
+static inline uint64_t ky_increment(uint64_t *counter) { return __atomic_fetch_add(counter, 1, __ATOMIC_RELAXED); }
+
+static inline int ky_run_is_attached(const ky_kernel *kernel) {
+    uint64_t epoch = __atomic_load_n(&kernel->epoch, __ATOMIC_ACQUIRE);
+    return epoch && epoch == __atomic_load_n(ky_run.epoch, __ATOMIC_RELAXED);
+}
+
+/* Gives the kernel its tally in this process. */
+KY_HIDDEN void ky_run_attach(ky_kernel *kernel);
+
+/* Counts a launch, and returns its id. */
+static inline uint64_t ky_run_count(ky_kernel *kernel) {
+    if (!ky_run_is_attached(kernel)) ky_run_attach(kernel);
+    return ky_increment(&kernel->tally->launches);
+}
+
+/* The next number in the order of this process's captured launches. After ky_run_count. */
+KY_HIDDEN uint64_t ky_run_next_sequence(void);
+
+/* Tracks of the timeline: the calling thread's, and those of a device's queues. */
+enum { KY_THIS_THREAD = 0, KY_FIRST_QUEUE = 1 << 30 };
+
+/* Adds a counted launch's time, in ky_nanoseconds(). It touches no vector register's upper half. */
+KY_HIDDEN void ky_run_time(const ky_kernel *kernel, uint64_t id, uint64_t start, uint64_t end, uint32_t track);
+
+/* Tells the command something. Equal notes are shown once. The kinds:
+ *   "notice"  is shown at once;
+ *   "error"   is shown at once, and makes the command fail;
+ *   "name"    is a kernel that the program has, for suggestions when nothing matches.
+ * Any other kind is kept for the runtime's own `explain`. */
+KY_HIDDEN void ky_run_note(const char *kind, const char *format, ...) __attribute__((format(printf, 2, 3)));
+
+/* For --verify: compares one output and returns whether it differs. The differences of a kernel's
+ * first differing launch are reported. Call ky_run_verified once after a launch's last output. */
+KY_HIDDEN int ky_run_differs(const ky_kernel *kernel, uint64_t id, const char *name, const ky_operands *operands,
+                             size_t rank, const int64_t *shape);
+KY_HIDDEN void ky_run_verified(const ky_kernel *kernel, int differs);
+
+/* One lock for rare work, which a fork leaves open. Do not call ky_run_count while holding it. */
+KY_HIDDEN void ky_run_lock(void);
+KY_HIDDEN void ky_run_unlock(void);
+
+#endif

@@ -1,0 +1,78 @@
+/* Signatures as the hooks know them. capture/hook_table.py generates the tables. */
+#ifndef KY_TYPES_H
+#define KY_TYPES_H
+
+#include "../verdicts/compare.h"
+
+typedef enum {
+    KY_NOTHING, /* void */
+    KY_NUMBER,
+    KY_POINTER,
+    KY_TEXT, /* const char * without an extent */
+    KY_STRUCT,
+    KY_ITEMS, /* an array within a struct */
+    KY_OPAQUE /* a pointer that cannot be followed, as in a union */
+} ky_kind;
+
+typedef struct ky_member ky_member;
+
+typedef struct ky_type {
+    ky_kind kind;
+    ky_dtype dtype;       /* of a number */
+    const char *spelling; /* its dtype in a capture; NULL if it contains a pointer */
+    size_t size;
+    size_t count;               /* of members or items */
+    const struct ky_type *item; /* or what a pointer points to */
+    const ky_member *members;
+    int is_written; /* whether the callee may write through this pointer */
+} ky_type;
+
+/* A member of a struct, or a parameter: all parameters together are a struct that lies in a frame. */
+struct ky_member {
+    const char *name;
+    size_t offset;
+    const ky_type *type;
+    /* A pointer's extents: programs for core/extent.h that read the struct, or else `shape`. */
+    size_t rank;
+    const int64_t *const *extents;
+    const int64_t *shape;
+    /* Of an integer that is by itself an extent: that array's index plus one, and the axis. */
+    uint32_t size_of, axis;
+};
+
+/* A kernel of the image that --with names. */
+typedef struct ky_replacement {
+    const char *name;
+    uint32_t number; /* of the export */
+    uint32_t slot_count;
+    const ky_type *parameters, *result;
+    int is_default;
+} ky_replacement;
+
+/* A C function whose signature is known. */
+typedef struct ky_known {
+    const char *prototype, *details;
+    const ky_type *parameters, *result;
+    uint32_t result_slots, slot_count;
+    int returns_in_memory;
+    const uint32_t *places; /* per slot of the frame: its offset from the start of ky_registers */
+    ky_thunk thunk;
+    const ky_replacement *replacement;
+} ky_known;
+
+/* A symbol that --kernel matches by one of its names. */
+typedef struct ky_watched {
+    const char *symbol;
+    const ky_known *known; /* NULL for trace, and if there is a problem */
+    const char *problem;
+} ky_watched;
+
+typedef struct ky_hook_tables {
+    size_t watched_count, replacement_count;
+    const ky_watched *watched;                 /* sorted */
+    const ky_replacement *const *replacements; /* for TVM's entries, which choose theirs when called */
+} ky_hook_tables;
+
+extern KY_HIDDEN const ky_hook_tables ky_tables;
+
+#endif

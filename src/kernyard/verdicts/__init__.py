@@ -1,0 +1,1 @@
+"""Comparing outputs, judging a launch, and choosing a replacement for a kernel."""

@@ -1,0 +1,192 @@
+"""Compares outputs with the expected ones, through native/verdicts/compare.c."""
+
+from __future__ import annotations
+
+import math
+import numbers
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from kernyard import _native
+from kernyard.errors import ArgumentError
+from kernyard.runtime.handles import bytes_of
+
+_DEFAULT = -1.0
+
+
+@dataclass(frozen=True)
+class Tolerance:
+    """A float matches within `atol + rtol * abs(expected)`.
+
+    By default `rtol` follows the dtype, and `atol` is `rtol` times the scale of the expected values.
+    """
+
+    rtol: float | None = None
+    atol: float | None = None
+
+    def __post_init__(self) -> None:
+        for name, value in (("rtol", self.rtol), ("atol", self.atol)):
+            if value is not None and not (isinstance(value, numbers.Real) and 0 <= float(value) < math.inf):
+                raise ArgumentError(f"{name} is {value!r}, but must be a finite number, zero or more")
+
+    @property
+    def for_c(self) -> tuple[float, float]:
+        """As ky_tolerance has it."""
+        rtol, atol = (_DEFAULT if value is None else float(value) for value in (self.rtol, self.atol))
+        return rtol, atol
+
+
+DEFAULT_TOLERANCE = Tolerance()
+
+
+@dataclass(frozen=True)
+class Difference:
+    """How one output compares. It matches if `count` is zero."""
+
+    __module__ = "kernyard"
+
+    name: str
+    shape: tuple[int, ...]
+    count: int  # of differing elements
+    largest_error: float  # among all elements; infinite where only one side is finite
+    first_index: tuple[int, ...] | None = None  # in C order; with the two values there
+    expected: Any = None
+    actual: Any = None
+    rtol: float = 0.0  # as applied; zero for integers, and if all bytes were the same
+    atol: float = 0.0
+    mask: NDArray[np.bool_] | None = field(default=None, repr=False, compare=False)  # if asked for
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    def __str__(self) -> str:
+        if not self.count:
+            return f"{self.name} matches (largest error {self.largest_error:.3g})"
+        values = f"is {_show(self.actual)}, expected {_show(self.expected)}"
+        if not self.first_index:
+            return f"{self.name} {values}"
+        return (
+            f"{self.name}: {self.count} of {self.size} elements differ, by up to {self.largest_error:.3g}; "
+            f"{self.name}{list(self.first_index)} {values}"
+        )
+
+    def to_json(self) -> dict[str, Any]:
+        names = "name shape size count largest_error first_index expected actual rtol atol".split()
+        return {name: _plain(getattr(self, name)) for name in names}
+
+
+def _show(value: Any) -> str:
+    return f"{value:.12g}" if isinstance(value, float | complex) else repr(value)[:80]
+
+
+def _plain(value: Any) -> Any:
+    """Strict JSON has no NaN, infinity or complex number."""
+    if isinstance(value, tuple):
+        return list(value)
+    is_plain = isinstance(value, int | str | None) or (isinstance(value, float) and math.isfinite(value))
+    return value if is_plain else str(value)
+
+
+def _kind_of(dtype: np.dtype[Any]) -> bytes:
+    if dtype.name == "bfloat16":
+        return b"B"
+    is_numpys = dtype.isnative and dtype.type.__module__ == "numpy"  # `isbuiltin` is lost by pickling
+    return dtype.kind.encode() if dtype.kind in "biufc" and is_numpys else b"u"
+
+
+def compare_arrays(
+    name: str,
+    expected: NDArray[Any],
+    actual: NDArray[Any],
+    tolerance: Tolerance = DEFAULT_TOLERANCE,
+    before: NDArray[Any] | None = None,
+    keep_mask: bool = False,
+) -> Difference:
+    """For arrays of one shape and one dtype that has no fields.
+
+    `before` is the array as it was before the launch that gave `expected`. What that launch left
+    alone then has no say in the scale.
+    """
+    forms = [f"{array.dtype}{list(array.shape)}" for array in (expected, actual)]
+    if forms[0] != forms[1]:
+        return Difference(name, expected.shape, max(expected.size, 1), math.inf, (), forms[0], forms[1])
+    is_usable = before is not None and (before.dtype, before.shape) == (expected.dtype, expected.shape)
+    earlier = bytes_of(before) if before is not None and is_usable else b""
+    mask = np.zeros(expected.shape, np.bool_)
+    count, first, error, rtol, atol = _native.compare(
+        _kind_of(expected.dtype),
+        expected.itemsize,
+        bytes_of(expected),
+        bytes_of(actual),
+        earlier,
+        mask.reshape(-1),
+        *tolerance.for_c,
+    )
+    if not count:
+        return Difference(name, expected.shape, 0, error, rtol=rtol, atol=atol)
+    index = tuple(map(int, np.unravel_index(first, expected.shape)))
+    values = expected[index].item(), actual[index].item()
+    kept = mask if keep_mask else None
+    return Difference(name, expected.shape, count, error, index, *values, rtol, atol, kept)
+
+
+def compare_values(
+    name: str,
+    expected: Any,
+    actual: Any,
+    tolerance: Tolerance = DEFAULT_TOLERANCE,
+    before: Any = None,
+    keep_mask: bool = False,
+) -> Iterator[Difference]:
+    """A Difference for each array, number and string within an argument or a result.
+
+    A number is compared in the dtype of `expected`, so pass a NumPy scalar for a C float.
+    Pointers and callables are passed over.
+    """
+    if isinstance(expected, np.ndarray) and expected.dtype.names:
+        expected = {member: expected[member] for member in expected.dtype.names}
+    if isinstance(expected, Mapping | list | tuple):
+        for key in expected if isinstance(expected, Mapping) else range(len(expected)):
+            path = f"{name}.{key}" if isinstance(key, str) else f"{name}[{key}]"
+            parts = _part(expected, key), _part(actual, key)
+            yield from compare_values(path, *parts, tolerance, _part(before, key), keep_mask)
+    elif isinstance(expected, np.ndarray) and isinstance(actual, np.ndarray):
+        earlier = before if isinstance(before, np.ndarray) else None
+        yield compare_arrays(name, expected, actual, tolerance, earlier, keep_mask)
+    elif _is_float(expected) and isinstance(actual, numbers.Real | type(expected) | complex | np.generic):
+        wanted = np.asarray(expected)
+        with np.errstate(all="ignore"):
+            yield compare_arrays(name, wanted, np.asarray(actual).astype(wanted.dtype), tolerance)
+    elif isinstance(expected, int | float | complex | str | np.generic | np.ndarray | None):
+        yield _compare_exactly(name, expected, actual)
+
+
+def _is_float(value: Any) -> bool:
+    return isinstance(value, float | complex | np.generic) and _kind_of(np.asarray(value).dtype) in b"fBc"
+
+
+def _part(whole: Any, key: str | int) -> Any:
+    try:
+        return whole[key]
+    except (LookupError, TypeError, ValueError):
+        return None
+
+
+def _compare_exactly(name: str, expected: Any, actual: Any) -> Difference:
+    wanted, got = (
+        (value.item() if value.ndim == 0 else "an array")
+        if isinstance(value, np.generic | np.ndarray)
+        else value
+        for value in (expected, actual)
+    )
+    if wanted == got:
+        return Difference(name, (), 0, 0.0)
+    error = math.inf
+    if isinstance(wanted, int) and isinstance(got, int | float) and not math.isnan(got):
+        error = float(abs(wanted - got))
+    return Difference(name, (), 1, error, (), wanted, got)
