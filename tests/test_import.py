@@ -1,12 +1,9 @@
 import subprocess
 import sys
-from dataclasses import FrozenInstanceError, replace
 
-import pytest
 from support.system import ROOT
 
 import kernyard as ky
-from kernyard.signature.model import Scalar, Unsupported, Void
 
 
 def output_of(program):
@@ -32,16 +29,3 @@ def test_every_public_name_is_listed_and_no_subpackage_hides_one():
         "print(*(n for n in ky.__all__ if n not in dir(ky) or inspect.ismodule(getattr(ky, n))))"
     )
     assert wrong == []
-
-
-def test_records_compare_hash_and_freeze_as_dataclasses_do():
-    byte = Scalar("int", 1)
-    assert {byte, Scalar("int", 1), replace(byte, size=2)} == {byte, Scalar("int", 2)}
-    assert Void("same") != Unsupported("same")
-    assert repr(Void()) == "Void(name='void')"
-    with pytest.raises(FrozenInstanceError):
-        byte.size = 2
-    with pytest.raises(FrozenInstanceError):
-        ky.Cost().second = 2
-    with pytest.raises(FrozenInstanceError):
-        del byte.size

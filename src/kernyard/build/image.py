@@ -6,11 +6,11 @@ import json
 import os
 import zlib
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Protocol
 
 from kernyard.build.interface import Interface
 from kernyard.build.request import Request
-from kernyard.signature.record import record
 
 if TYPE_CHECKING:
     from kernyard.build.parts import Parts
@@ -19,7 +19,7 @@ MANIFEST = "image.json"
 _SEALED_BYTES = 1 << 16  # at each end of a file
 
 
-@record
+@dataclass(frozen=True)
 class Image:
     directory: str
     request: Request

@@ -5,10 +5,10 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 from typing import TypeAlias
 
 from kernyard.errors import ArgumentError, LoadError
-from kernyard.signature.record import record
 
 PathLike: TypeAlias = str | os.PathLike[str]
 Files: TypeAlias = PathLike | bytes | Iterable[PathLike | bytes]
@@ -22,7 +22,7 @@ LANGUAGES = {".c": "c", ".S": "assembler-with-cpp", ".s": "assembler"} | dict.fr
 _NAME = re.compile(r"(?!\d)[\w$]+")
 
 
-@record
+@dataclass(frozen=True)
 class Request:
     files: tuple[str | bytes, ...]  # absolute paths, or contents
     signatures: str | None = None  # C declarations

@@ -14,12 +14,12 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from kernyard.build import cache
 from kernyard.build.image import Image
 from kernyard.errors import LoadError
-from kernyard.signature.record import record
 
 if TYPE_CHECKING:
     from kernyard.build.libraries import Library
@@ -40,7 +40,7 @@ _OUTLIVES_CALLS = (
 _USES_THREADS = r"ky_parallel.*|GOMP_.*|__kmpc_.*|.*ParallelLaunch"
 
 
-@record
+@dataclass(frozen=True)
 class SharedLinker:
     entries_per_callback: int = 32
 

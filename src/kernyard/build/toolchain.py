@@ -5,14 +5,13 @@ from __future__ import annotations
 import os
 import shlex
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cache as remember
 from importlib.machinery import PathFinder
 from typing import Protocol
 
 from kernyard.build import cache
 from kernyard.errors import BuildError, LoadError
-from kernyard.signature.record import record
 
 INCLUDE = os.path.join(cache.NATIVE, "include")
 _SEARCH_VARIABLES = ("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH", "LIBRARY_PATH", "LD_LIBRARY_PATH")
@@ -47,7 +46,7 @@ class Guard(Protocol):
         """As Toolchain.run."""
 
 
-@record
+@dataclass(frozen=True)
 class Toolchain:
     """A compiler for one machine. Subclass it to change how commands are run."""
 

@@ -7,6 +7,7 @@ import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -15,7 +16,6 @@ from numpy.typing import NDArray
 from kernyard._native import Port, RawLaunch
 from kernyard.build.image import Image
 from kernyard.build.request import Request
-from kernyard.signature.record import record
 
 if TYPE_CHECKING:
     from kernyard.runtime.loaded import LoadedModule
@@ -27,7 +27,7 @@ Bytes: TypeAlias = NDArray[np.uint8]
 Importer: TypeAlias = Callable[[int, bytearray, Sequence[bytearray | None]], None]
 
 
-@record
+@dataclass(frozen=True)
 class Capabilities:
     """The only ways in which targets differ."""
 
@@ -38,7 +38,7 @@ class Capabilities:
     counts_instructions: bool = False
 
 
-@record
+@dataclass(frozen=True)
 class Cost:
     """What one call returned and cost. A figure is None where the target cannot tell."""
 

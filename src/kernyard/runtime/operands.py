@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -16,10 +17,9 @@ from kernyard.runtime.session import Session
 from kernyard.signature import extent as extents
 from kernyard.signature.extent import Extent
 from kernyard.signature.model import PointerType, Scalar, Signature, StructType, Type
-from kernyard.signature.record import record
 
 
-@record
+@dataclass(frozen=True)
 class Operand:
     """`value` is None, a Handle, a NumPy array, a callable, or a list of the items pointed to."""
 

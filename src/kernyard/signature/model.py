@@ -8,7 +8,6 @@ from functools import cached_property
 from typing import Literal, TypeAlias
 
 from kernyard.signature.extent import Extent
-from kernyard.signature.record import record
 
 SLOT_BYTES = 8
 MAX_PARAMETERS = 127  # what the C standard promises, and KY_MAX_PARAMETERS in abi.h
@@ -18,7 +17,7 @@ MAX_NESTING = 64  # of struct members, and of the dicts and lists in an argument
 ScalarKind: TypeAlias = Literal["bool", "int", "uint", "float", "bfloat", "complex"]
 
 
-@record
+@dataclass(frozen=True)
 class Void:
     """`void`; also what a pointer points to when the members cannot be known."""
 
@@ -26,7 +25,7 @@ class Void:
     size = 0
 
 
-@record
+@dataclass(frozen=True)
 class Scalar:
     kind: ScalarKind
     size: int
@@ -44,7 +43,7 @@ class Scalar:
         return (-(1 << bits - 1), (1 << bits - 1) - 1) if self.kind == "int" else (0, (1 << bits) - 1)
 
 
-@record
+@dataclass(frozen=True)
 class PointerType:
     to: Type
     const: bool  # of what it points to
@@ -55,7 +54,7 @@ class PointerType:
         return self.const and isinstance(self.to, Scalar) and self.to.is_char
 
 
-@record
+@dataclass(frozen=True)
 class ArrayType:
     of: Type
     length: int
@@ -65,7 +64,7 @@ class ArrayType:
         return self.of.size * self.length
 
 
-@record
+@dataclass(frozen=True)
 class Field:
     name: str
     type: Type
@@ -85,7 +84,7 @@ class StructType:
     member_alignment: int = 1  # the largest; Arm places an argument by this, not by `alignment`
 
 
-@record
+@dataclass(frozen=True)
 class Unsupported:
     """A type whose values cannot be passed. A pointer to it works like `void *`."""
 
@@ -93,7 +92,7 @@ class Unsupported:
     size = 0
 
 
-@record
+@dataclass(frozen=True)
 class Parameter:
     """`type` is as the callee sees it: `float a[m][k]` points to float and has two extents."""
 
@@ -103,7 +102,7 @@ class Parameter:
     out: bool = False  # KY_OUT
 
 
-@record
+@dataclass(frozen=True)
 class Signature:
     """A function's type. Pointers to functions point to one whose name is empty."""
 
@@ -145,7 +144,7 @@ TAGGED_VALUE = StructType(
 )
 
 
-@record
+@dataclass(frozen=True)
 class Variable:
     name: str
     type: Type

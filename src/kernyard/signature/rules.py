@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -26,7 +26,6 @@ from kernyard.signature.model import (
     flatten_array,
     pointers_in,
 )
-from kernyard.signature.record import record
 
 READS, WRITES, STRING = 1, 2, 4  # as in native/core/abi.h
 _LARGEST_CLASSIFIED = 16  # up to this size, x86-64 picks a struct's registers by its members
@@ -183,7 +182,7 @@ def access_of(parameter: Parameter) -> int:
     return WRITES if parameter.out else READS | WRITES
 
 
-@record
+@dataclass(frozen=True)
 class PointerRule:
     """A pointer parameter whose size follows from the call. As ky_pointer_rule in abi.h."""
 
