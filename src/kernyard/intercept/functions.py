@@ -1,4 +1,4 @@
-"""The hooks for functions in shared libraries: builds native/intercept for a plan, and explains the outcome."""
+"""The hooks for functions in shared libraries: builds them for a plan, and explains the outcome."""
 
 from __future__ import annotations
 
