@@ -27,10 +27,10 @@ def command(
     ] = None,
     threads: options.Threads = None,
     memory: Annotated[
-        str | None, Option(metavar="BYTES", help="The heap, such as 64M.", rich_help_panel=_ENCLAVES)
+        str | None, Option(metavar="SIZE", help="The heap, such as 64M.", rich_help_panel=_ENCLAVES)
     ] = None,
     stack: Annotated[
-        str | None, Option(metavar="BYTES", help="Each thread's stack.", rich_help_panel=_ENCLAVES)
+        str | None, Option(metavar="SIZE", help="Each thread's stack.", rich_help_panel=_ENCLAVES)
     ] = None,
     key: Annotated[
         str | None, Option(metavar="PEM", help="The private key to sign with.", rich_help_panel=_ENCLAVES)
@@ -48,23 +48,18 @@ def command(
         bool, Option("--debug", help="Let the host read its memory.", rich_help_panel=_ENCLAVES)
     ] = False,
     as_json: options.Json = False,
-    include: options.Include = None,
-    define: options.Define = None,
-    export: options.Export = None,
-    signature: options.Signatures = None,
-    library: options.Library = None,
-    flags: options.Flags = None,
+    *,
+    building: options.Building,
 ) -> int:
     """Build an image that loads later without its sources; for sgx, a signed enclave.
 
     Example: `kernyard build model.c --on sgx --export predict -o model.enclave`
     """
     spec = options.one_target(on)
-    for given in (*files, key, *(signature or ()), *(library or ())):
+    for given in (*files, key, *(building.signature or ()), *(building.library or ())):
         if given and os.path.exists(given) and os.path.exists(path) and os.path.samefile(given, path):
             raise ArgumentError(f"-o would overwrite {given}; choose another name")
     names = [name.strip() for text in imports or () for name in text.split(",") if name.strip()]
-    load_options = options.load_options(include, define, export, signature, library, flags)
     chosen = {
         "threads": threads,
         "memory": options.byte_count(memory, "--memory"),
@@ -77,7 +72,7 @@ def command(
     }
     connect_options: dict[str, Any] = {name: value for name, value in chosen.items() if value is not None}
     data, facts = build_file(
-        make_request(files, imports=names, **load_options), spec, path, **connect_options
+        make_request(files, imports=names, **building.keywords()), spec, path, **connect_options
     )
     with open(path, "wb") as file:
         file.write(data)

@@ -47,19 +47,15 @@ def command(
     ] = None,
     on: options.On = None,
     as_json: options.Json = False,
-    include: options.Include = None,
-    define: options.Define = None,
-    export: options.Export = None,
-    signature: options.Signatures = None,
-    library: options.Library = None,
-    flags: options.Flags = None,
+    *,
+    building: options.Building,
 ) -> int:
     """List the kernels, globals and structs of files, or the launches of a capture. It runs nothing."""
     if len(files) == 1 and (os.path.isdir(files[0]) or launches or extract):
         from kernyard.cli.listing import list_capture
 
         return list_capture(files[0], kernel, launches, extract, as_json)
-    request = make_request(files, **options.load_options(include, define, export, signature, library, flags))
+    request = make_request(files, **building.keywords())
     if (spec := options.one_target(on)) == "host":
         image = saved_image(request, spec) or survey(request)
     else:

@@ -1,13 +1,15 @@
 """Finds the command, runs it, and turns what it raises into a message and an exit status.
 
 A command is a module of this package, named in COMMANDS. Its function `command` takes typer
-options, has its help as its docstring, and returns the exit status. If it runs the user's program
-it sets `RUNS_PROGRAM = True`: options then end where the program starts, and stdout is left alone.
-Its function `complete_words`, if it has one, sees the command line before typer does.
+options and groups of them, has its help as its docstring, and returns the exit status. If it runs
+the user's program it sets `RUNS_PROGRAM = True`: options then end where the program starts, and
+stdout is left alone. Its function `complete_words`, if it has one, sees the command line
+before typer does.
 """
 
 from __future__ import annotations
 
+import inspect
 import os
 import re
 import signal
@@ -15,13 +17,14 @@ import sys
 from collections.abc import Callable, Sequence
 from functools import wraps
 from importlib import import_module
-from typing import Annotated, Any
+from typing import Annotated, Any, TextIO, get_type_hints
 
 import typer
 
 from kernyard import __version__
 from kernyard.build.pipeline import progress
 from kernyard.cli import output
+from kernyard.cli.options import Group
 from kernyard.errors import Error, KernelError
 
 COMMANDS = (  # in the order of the help
@@ -44,6 +47,7 @@ _OPTION = re.compile(rf"\b({'|'.join(_OPTION_NAMES)})(?:=(?![\w\"'])|(?=: ))")
 
 
 def main() -> None:
+    _open_closed_streams()
     try:
         try:
             execute(sys.argv[1:])
@@ -51,6 +55,22 @@ def main() -> None:
             sys.stdout.flush()
     except BrokenPipeError:
         sys.exit(_leave_closed_pipe())
+    except OSError as error:  # as when the output goes to a full disk
+        _discard(sys.stdout)
+        try:
+            output.print_error(f"cannot write the output: {error.strerror}")
+        except OSError:
+            _discard(sys.stderr)
+        sys.exit(output.BAD_INPUT)
+
+
+def _open_closed_streams() -> None:
+    """Otherwise the next file to be opened would get the descriptor, and all that is printed."""
+    for descriptor, name in enumerate(("stdin", "stdout", "stderr")):
+        if getattr(sys, name) is None:
+            null = os.open(os.devnull, os.O_RDWR)
+            os.set_inheritable(null, True)
+            setattr(sys, name, os.fdopen(null, "w" if descriptor else "r"))
 
 
 def execute(arguments: Sequence[str]) -> None:
@@ -61,7 +81,7 @@ def execute(arguments: Sequence[str]) -> None:
         module = import_module(f"kernyard.cli.{name}")
         runs_program = getattr(module, "RUNS_PROGRAM", False)
         register = app.command(name, context_settings={"allow_interspersed_args": not runs_program})
-        register(_guarded(module.command, runs_program))
+        register(_guarded(_ungrouped(module.command), runs_program))
         if name in arguments[:1]:
             arguments = getattr(module, "complete_words", list)(arguments)
     app(list(arguments), prog_name="kernyard")
@@ -79,6 +99,29 @@ def _root(
     ] = False,
 ) -> None:
     """Call a compiled kernel on any target. Capture, replay or swap any launch."""
+
+
+def _ungrouped(command: Callable[..., int]) -> Callable[..., int]:
+    """The command as typer needs it, with a parameter for each option of its groups."""
+    parameters, groups = [], {}
+    for name, parameter in inspect.signature(command, eval_str=True).parameters.items():
+        kind = parameter.annotation
+        if isinstance(kind, type) and issubclass(kind, Group):
+            hints = get_type_hints(kind, include_extras=True)
+            groups[name] = kind, hints
+            members = inspect.signature(kind).parameters.values()
+            parameters += [member.replace(annotation=hints[member.name]) for member in members]
+        else:
+            parameters.append(parameter)
+
+    def run(**given: Any) -> int:
+        made = {name: kind(**{x: given.pop(x) for x in hints}) for name, (kind, hints) in groups.items()}
+        return command(**given, **made)
+
+    run.__doc__ = command.__doc__
+    run.__annotations__ = {each.name: each.annotation for each in parameters}
+    vars(run)["__signature__"] = inspect.Signature([x.replace(kind=x.KEYWORD_ONLY) for x in parameters])
+    return run
 
 
 def _guarded(command: Callable[..., int], runs_program: bool) -> Callable[..., None]:
@@ -113,6 +156,11 @@ def _explain(error: Exception) -> str:
 
 
 def _leave_closed_pipe() -> int:
-    """The reader has gone, as after `| head`. Python must not try to flush to it again."""
-    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    """The reader has gone, as after `| head`."""
+    _discard(sys.stdout)
     return 128 + signal.SIGPIPE
+
+
+def _discard(stream: TextIO) -> None:
+    """Python must not try to flush to its file again."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())

@@ -6,6 +6,8 @@ import os
 import re
 import shlex
 from collections.abc import Iterable
+from dataclasses import dataclass
+from decimal import Decimal
 from typing import Annotated, Any
 
 from typer import Option
@@ -48,20 +50,96 @@ On = Annotated[
     Option("--on", metavar="TARGET,...", help="Where to run; `kernyard targets` lists the choices."),
 ]
 Timeout = Annotated[float | None, Option("--timeout", metavar="SECONDS", help="The time limit of a call.")]
-GlobalSize = Annotated[str | None, Option(metavar="X[,Y[,Z]]", help="Work-items of a kernel on opencl.")]
-LocalSize = Annotated[str | None, Option(metavar="X[,Y[,Z]]", help="Work-items of each group on opencl.")]
+GlobalSize = Annotated[
+    str | None, Option(metavar="X[,Y[,Z]]", help="Work-items of a kernel on an accelerator.")
+]
+LocalSize = Annotated[
+    str | None, Option(metavar="X[,Y[,Z]]", help="Work-items of each group on an accelerator.")
+]
 Threads = Annotated[int | None, Option("--threads", metavar="N", help="The most threads a kernel may use.")]
 Memory = Annotated[
-    str | None, Option("--memory", metavar="BYTES", help="The target's memory, such as 65536, 64K or 2M.")
+    str | None, Option("--memory", metavar="SIZE", help="The target's memory, such as 65536, 64K or 2M.")
 ]
 KernelName = Annotated[
     str | None, Option("--kernel", "-k", metavar="NAME", help="The kernel, if there is more than one.")
 ]
+Pattern = Annotated[
+    str | None, Option("--kernel", "-k", metavar="PATTERN", help="The kernels: a name or a shell pattern.")
+]
+Patterns = Annotated[
+    list[str] | None,
+    Option(
+        "--kernel",
+        "-k",
+        metavar="PATTERN",
+        help="The kernels: a name or a shell pattern. Repeat it for more.",
+    ),
+]
+Launches = Annotated[
+    str | None, Option("--launches", metavar="0,5-9", help="Only these launches of each kernel, from 0.")
+]
+Rtol = Annotated[float | None, Option("--rtol", min=0, metavar="X", help="Relative tolerance for floats.")]
+Atol = Annotated[float | None, Option("--atol", min=0, metavar="X", help="Absolute tolerance for floats.")]
 # Name the parameter `as_json`, and errors are reported as JSON too.
 Json = Annotated[bool, Option("--json", help="Print JSON for programs to read.")]
 
 _ASSIGNMENT = re.compile(r"((?!\d)[\w$]+(?:\.[\w$]+)*)=(.*)", re.DOTALL)
 _PLAIN_NAME = re.compile(r"\s*((?!exec:)[\w.:+-]*)\s*(?:,|$)")
+_SIZE = re.compile(r"\s*([0-9]{1,19}(?:\.[0-9]{1,9})?)\s*(?:([KMGT])i?)?B?\s*", re.IGNORECASE)
+
+
+class Group:
+    """A dataclass of options. A command takes them all through one parameter of its type."""
+
+
+@dataclass(frozen=True)
+class Declaring(Group):
+    """How C declarations are read."""
+
+    include: Include = None
+    define: Define = None
+    signature: Signatures = None
+
+    def keywords(self) -> dict[str, Any]:
+        """Those of Target.load, for the options that were given."""
+        return load_options(self.include, self.define, signature=self.signature)
+
+
+@dataclass(frozen=True)
+class Building(Declaring):
+    export: Export = None
+    library: Library = None
+    flags: Flags = None
+
+    def keywords(self) -> dict[str, Any]:
+        return load_options(self.include, self.define, self.export, self.signature, self.library, self.flags)
+
+
+@dataclass(frozen=True)
+class Connecting(Group):
+    timeout: Timeout = None
+    threads: Threads = None
+    memory: Memory = None
+
+    def keywords(self) -> dict[str, Any]:
+        """Those of `connect`, for the options that were given."""
+        given = {
+            "timeout": self.timeout,
+            "threads": self.threads,
+            "memory": byte_count(self.memory, "--memory"),
+        }
+        return {name: value for name, value in given.items() if value is not None}
+
+
+@dataclass(frozen=True)
+class Launching(Connecting):
+    """For commands whose launches are new ones, and so need their work sizes."""
+
+    global_size: GlobalSize = None
+    local_size: LocalSize = None
+
+    def keywords(self) -> dict[str, Any]:
+        return {**super().keywords(), **work_sizes(self.global_size, self.local_size)}
 
 
 def load_options(
@@ -90,12 +168,15 @@ def load_options(
 
 
 def byte_count(text: str | None, option: str) -> int | None:
-    """K, M and G are powers of 1024, as in a chip's data sheet."""
+    """K, M, G and T are powers of 1024, as in a chip's data sheet."""
     if text is None:
         return None
-    if not (match := re.fullmatch(r"\s*([0-9]{1,15})\s*(?:([KMG])i?)?B?\s*", text, re.IGNORECASE)):
-        raise ArgumentError(f"{option} is {text!r}, but must be a size such as 65536, 64K or 2M")
-    return int(match[1]) << 10 * " KMG".index((match[2] or " ").upper())
+    if not (match := _SIZE.fullmatch(text)) or ("." in match[1] and not match[2]):
+        raise ArgumentError(f"{option} is {text!r}, but must be a size such as 65536, 64K or 1.5G")
+    count = int(Decimal(match[1]) * (1 << 10 * " KMGT".index((match[2] or " ").upper())))
+    if count >> 63:
+        raise ArgumentError(f"{option} is {text!r}, which is more than any machine has")
+    return count
 
 
 def joined_signatures(values: list[str] | None) -> str | None:

@@ -46,23 +46,15 @@ def command(
     repeat: Annotated[
         int | None, Option(min=1, metavar="N", help="Calls to time; by default up to 25, within 0.1 s.")
     ] = None,
-    rtol: Annotated[float | None, Option(min=0, metavar="X", help="Relative tolerance for floats.")] = None,
-    atol: Annotated[float | None, Option(min=0, metavar="X", help="Absolute tolerance for floats.")] = None,
-    timeout: options.Timeout = None,
-    threads: options.Threads = None,
-    memory: options.Memory = None,
+    rtol: options.Rtol = None,
+    atol: options.Atol = None,
     profile: Annotated[
         bool, Option("--profile", help="Show instructions by function, on cortex-m4 and its like.")
     ] = False,
-    global_size: options.GlobalSize = None,
-    local_size: options.LocalSize = None,
     as_json: options.Json = False,
-    include: options.Include = None,
-    define: options.Define = None,
-    export: options.Export = None,
-    signature: options.Signatures = None,
-    library: options.Library = None,
-    flags: options.Flags = None,
+    *,
+    launching: options.Launching,
+    building: options.Building,
 ) -> int:
     """Run a kernel on one or more targets, and compare their results.
 
@@ -72,12 +64,9 @@ def command(
     Example: `kernyard run kernels.c --kernel saxpy a=2 x=1,2,3 --on host,sandbox`
     """
     files, texts = options.split_assignments(words)
-    if not files and not library:
+    if not files and not building.library:
         raise ArgumentError("name a source or a binary to run")
-    load_options = options.load_options(include, define, export, signature, library, flags)
-    connect_options = {"timeout": timeout, "threads": threads, **options.work_sizes(global_size, local_size)}
-    connect_options["memory"] = options.byte_count(memory, "--memory")
-    trial = Trial(files, kernel, texts, load_options, connect_options, seed, repeat)
+    trial = Trial(files, kernel, texts, building.keywords(), launching.keywords(), seed, repeat)
     tolerance = Tolerance(rtol, atol)
     outcomes = []
     with redirect_stdout(sys.stderr if as_json else sys.stdout):  # for what kernels print
