@@ -106,15 +106,17 @@ def test_a_kernel_may_run_for_longer_than_the_link_may_be_silent(load):
 def test_kernels_are_confined_unless_that_is_declined(target, load):
     with pytest.raises(ky.SandboxViolation, match="open the file"):
         load(target).opens(__file__)
+    assert target.capabilities.confines
     with over_exec(confine=False) as unconfined:
         assert load(unconfined).opens(__file__) == 1
 
 
-def test_a_target_that_cannot_confine_says_so():
-    options = {**AARCH64.options(), "confine": None}
-    with pytest.warns(RuntimeWarning, match="unconfined") as caught, over_exec(**options):
-        assert [Path(warning.filename).parts[-2:] for warning in caught] == [("support", "remote.py")]
-    with pytest.raises(ky.TargetError, match="cannot confine"), over_exec(**{**options, "confine": True}):
+def test_a_machine_that_cannot_confine_is_refused_unless_that_is_accepted():
+    options = AARCH64.options()
+    with over_exec(**options) as accepted:
+        assert not accepted.capabilities.confines
+    del options["confine"]
+    with pytest.raises(ky.TargetError, match=r"cannot confine.*confine=False"), over_exec(**options):
         pass
 
 

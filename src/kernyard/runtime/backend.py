@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import codecs
+import os
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -29,13 +30,26 @@ Importer: TypeAlias = Callable[[int, bytearray, Sequence[bytearray | None]], Non
 
 @dataclass(frozen=True)
 class Capabilities:
-    """The only ways in which targets differ."""
+    """What an open target can do."""
 
     survives_crash: bool = False  # and enforces time limits
     threads: bool = False
     shared_libraries: bool = False  # and the C++ runtime
     raw_pointers: bool = True  # pointers without an extent, Pointer, globals
     counts_instructions: bool = False
+    confines: bool = False  # a kernel can reach none of the user's files, processes or networks
+
+
+@dataclass(frozen=True)
+class Traits:
+    """What is known of a kind of target before any is opened. Its provider has them as TRAITS."""
+
+    in_this_process: bool = False  # a crash there ends the caller
+    is_one_device: bool = False  # every connection reaches the same memory, so one may be open at a time
+    is_this_machine: bool = False  # it runs this machine's own objects, and takes the images of all that do
+    language: str = "c"  # of its kernels
+    suffixes: tuple[str, ...] = ()  # of the files in that language, unless it is C
+    isolating: Mapping[str, object] = field(default_factory=dict)  # options that make it survive a crash
 
 
 @dataclass(frozen=True)
@@ -60,6 +74,12 @@ class Settings(NamedTuple):
     timeout: float | None
     threads: int | None
     memory: int | None
+    traits: Traits = Traits()
+
+    @property
+    def image_kind(self) -> str:
+        """Targets that agree in this take each other's saved images. It is stored in them."""
+        return f"host ({os.uname().machine})" if self.traits.is_this_machine else self.spec
 
 
 class Allocation(NamedTuple):

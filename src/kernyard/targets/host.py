@@ -23,8 +23,11 @@ from kernyard.runtime.backend import (
     Instance,
     Printer,
     Settings,
+    Traits,
 )
 from kernyard.targets.registry import Offer, usable_cpus
+
+TRAITS = Traits(in_this_process=True, is_this_machine=True)
 
 
 def open_backend(settings: Settings, *, cpu: str | None = None) -> Backend:

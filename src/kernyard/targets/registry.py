@@ -3,20 +3,24 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from fnmatch import fnmatchcase
 from importlib import import_module
 from typing import Any, NamedTuple, Protocol, cast
 
-from kernyard.build.request import LOAD_OPTIONS, Files, Request
+from kernyard.build.request import LOAD_OPTIONS, Files, PathLike, Request
 from kernyard.build.saved import save_image
 from kernyard.errors import ArgumentError, TargetError
-from kernyard.runtime.backend import Backend, Settings
+from kernyard.runtime.access import build_image, close_target_with, session_of
+from kernyard.runtime.backend import Backend, Settings, Traits
 from kernyard.runtime.kernel import checked_timeout
 from kernyard.runtime.module import Module
 from kernyard.runtime.target import Target
 
 ENTRY_POINT_GROUP = "kernyard.targets"
+DEFAULT_SPEC = "host"
+ISOLATED_SPEC = "sandbox"  # the default wherever C code may be faulty
 MAX_THREADS = 1024  # KY_MAX_THREADS in native/core/group.h
 
 # The specs of each built-in kind, as shell patterns, and the module that provides it.
@@ -36,6 +40,7 @@ _BUILT_IN = {
     "opencl": "kernyard.targets.opencl",
     "opencl:*": "kernyard.targets.opencl",
 }
+_ISOLATED_SPECS = (ISOLATED_SPEC, "opencl")  # one for each built-in language
 
 
 class Offer(NamedTuple):
@@ -49,7 +54,8 @@ class Offer(NamedTuple):
 class Provider(Protocol):
     """A module or object that provides a kind of target.
 
-    It may also have a `build_file(settings, request, output, **options)`, if it has a format of its own.
+    It may also have `TRAITS`, and `build_file(settings, request, output, **options)` if it has a
+    format of its own.
     """
 
     def open_backend(self, settings: Settings, **options: Any) -> Backend:
@@ -80,6 +86,36 @@ def _find_provider(spec: str) -> Provider:
     raise TargetError(f"there is no target {spec!r}; there are {', '.join([*_BUILT_IN, *plugins])}")
 
 
+def traits_of(target: str | Target) -> Traits:
+    """Connects to nothing."""
+    if isinstance(target, Target):
+        return session_of(target).settings.traits
+    return getattr(_find_provider(target), "TRAITS", Traits())
+
+
+def _languages() -> Iterator[tuple[str, Traits]]:
+    for spec in _ISOLATED_SPECS:
+        yield spec, traits_of(spec)
+    for spec in _plugins():
+        with suppress(TargetError):  # a broken plug-in must not hide the others
+            yield spec, traits_of(spec)
+
+
+def language_of(files: Iterable[PathLike | bytes]) -> str:
+    """By their suffixes; C unless a target claims one of them."""
+    paths = [os.fspath(file) for file in files if not isinstance(file, bytes)]
+    claimed = (each for _, each in _languages() if any(path.endswith(each.suffixes) for path in paths))
+    return next(claimed, Traits()).language
+
+
+def isolated_spec(language: str) -> str:
+    """Where code in that language runs by default if it may be faulty, with its traits' `isolating`."""
+    for spec, traits in _languages():
+        if traits.language == language:
+            return spec
+    raise TargetError(f"no installed target runs kernels in the language {language!r}")
+
+
 def all_offers() -> Iterator[Offer]:
     for module in dict.fromkeys(_BUILT_IN.values()):
         yield from cast(Provider, import_module(module)).offers()
@@ -104,7 +140,7 @@ def _checked_count(value: object, name: str, limit: int) -> int | None:
 
 
 def connect(
-    spec: str = "host",
+    spec: str = DEFAULT_SPEC,
     *,
     timeout: float | None = None,
     threads: int | None = None,
@@ -126,7 +162,7 @@ def _prepare(
     if not isinstance(spec, str):
         raise ArgumentError(f"a target's spec is a string such as 'host', not {type(spec).__name__}")
     counts = _checked_count(threads, "threads", MAX_THREADS), _checked_count(memory, "memory", 1 << 46)
-    settings = Settings(spec, checked_timeout(timeout), *counts)
+    settings = Settings(spec, checked_timeout(timeout), *counts, traits_of(spec))
     provider = _find_provider(spec)
     if options:
         import inspect
@@ -155,11 +191,11 @@ def build_file(
     if hasattr(provider, "build_file"):
         return cast(tuple[bytes, dict[str, Any]], provider.build_file(settings, request, output, **options))
     with Target(provider.open_backend(settings, **options), settings) as target:
-        image = target._build(request)
+        image = build_image(target, request)
     return save_image(image, spec), {"kernels": image.interface.names}
 
 
-def load(files: Files, target: str | Target = "host", **options: Any) -> Module:
+def load(files: Files, target: str | Target = DEFAULT_SPEC, **options: Any) -> Module:
     """Connects and loads in one step, with the options of both `connect` and `Target.load`.
 
     A target that it opened is closed with its last module.
@@ -175,5 +211,5 @@ def load(files: Files, target: str | Target = "host", **options: Any) -> Module:
     except BaseException:
         opened.close()
         raise
-    module._ky_owns_target = True
+    close_target_with(module)
     return module

@@ -17,7 +17,7 @@ from kernyard.build.request import Request
 from kernyard.build.shared import SharedLinker
 from kernyard.build.toolchain import native_toolchain
 from kernyard.errors import TargetError
-from kernyard.runtime.backend import Allocation, Backend, Importer, Settings
+from kernyard.runtime.backend import Allocation, Backend, Importer, Settings, Traits
 from kernyard.targets.agent import protocol
 from kernyard.targets.agent.backend import DEFAULT_OUTPUT_BYTES, AgentBackend, AgentInstance
 from kernyard.targets.agent.program import build_agent
@@ -26,6 +26,8 @@ from kernyard.targets.registry import Offer, usable_cpus
 
 _MOST_DEFAULT_MEMORY = 4 << 30
 _SUPERVISOR_SECONDS = 30.0  # freeing a worker's memory can take a while
+
+TRAITS = Traits(is_this_machine=True)
 
 
 def open_backend(

@@ -67,7 +67,7 @@ class AgentInstance(Instance):
 
 
 class AgentBackend(Backend):
-    capabilities = Capabilities(survives_crash=True, threads=True, shared_libraries=True)
+    capabilities = Capabilities(survives_crash=True, threads=True, shared_libraries=True, confines=True)
     page_size = protocol.GUARD_BYTES  # a multiple of the worker's
 
     def __init__(self, settings: Settings, threads: int, memory: int, max_output: int) -> None:

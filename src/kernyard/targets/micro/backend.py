@@ -16,7 +16,7 @@ from kernyard.build.request import Request
 from kernyard.errors import ArgumentError, LoadError, TargetError
 from kernyard.runtime.allocator import Allocator, round_up
 from kernyard.runtime.arrays import VECTOR_ALIGNMENT
-from kernyard.runtime.backend import Allocation, Backend, Capabilities, Importer, Instance, Settings
+from kernyard.runtime.backend import Allocation, Backend, Capabilities, Importer, Instance, Settings, Traits
 from kernyard.runtime.kernel import checked_timeout
 from kernyard.runtime.target import Target
 from kernyard.targets.micro.arguments import GUARD_BYTE, GUARD_SIZE
@@ -39,7 +39,8 @@ def connect_device(
     device: Device, *, timeout: float | None = None, stack: int | None = None, compiler: str | None = None
 ) -> Target:
     """A Target on that device, which is closed with it."""
-    settings = Settings(type(device).__name__, checked_timeout(timeout), None, None)
+    traits = Traits(in_this_process=device.is_this_process, is_one_device=True)
+    settings = Settings(type(device).__name__, checked_timeout(timeout), None, None, traits)
     return Target(DeviceBackend(device, settings, stack=stack, compiler=compiler), settings)
 
 
@@ -66,7 +67,9 @@ class DeviceBackend(Backend):
     ) -> None:
         self.device, self.settings, self._compiler = device, settings, compiler
         self.capabilities = Capabilities(
-            survives_crash=not device.is_this_process, counts_instructions=device.counts_instructions
+            survives_crash=not device.is_this_process,
+            counts_instructions=device.counts_instructions,
+            confines=not device.is_this_process,
         )
         try:
             if not isinstance(getattr(device, "cpu", None), Cpu) or not getattr(device, "ram", None):

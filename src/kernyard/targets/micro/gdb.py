@@ -11,7 +11,7 @@ from functools import partial
 from urllib.parse import parse_qsl, urlsplit
 
 from kernyard.errors import ArgumentError, TargetError
-from kernyard.runtime.backend import Backend, Settings
+from kernyard.runtime.backend import Backend, Settings, Traits
 from kernyard.targets.micro.backend import DeviceBackend, ram_of
 from kernyard.targets.micro.causes import BAD_ACCESS, BREAKPOINT, OVERFLOW, PUSH_BYTES, UNDEFINED
 from kernyard.targets.micro.cpus import CPUS, Cpu, find_cpu
@@ -34,6 +34,8 @@ _WATCH = re.compile(rb"(?:^|;)[ra]?watch:([0-9a-fA-F]+)")
 _TAG = re.compile(rb"<(reg|xi:include)\s([^<>]*)>")
 _FENCE_BELOW = 1 << 28
 _MOST_DESCRIPTION_REQUESTS = 2000
+
+TRAITS = Traits(is_one_device=True)
 
 
 def open_backend(

@@ -8,7 +8,7 @@ import os
 
 from kernyard._native import peek, poke
 from kernyard.errors import TargetError
-from kernyard.runtime.backend import Backend, Settings
+from kernyard.runtime.backend import Backend, Settings, Traits
 from kernyard.targets.micro.backend import DeviceBackend, ram_of
 from kernyard.targets.micro.cpus import CPUS
 from kernyard.targets.micro.device import Access, Device, Stop
@@ -30,6 +30,9 @@ _Entry = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 def _missing() -> str | None:
     machine = os.uname().machine
     return None if machine in ("x86_64", "aarch64") else f"has no monitor for {machine}"
+
+
+TRAITS = Traits(in_this_process=True)
 
 
 def open_backend(settings: Settings, *, stack: int | None = None, compiler: str | None = None) -> Backend:

@@ -10,7 +10,7 @@ from importlib.util import find_spec
 from typing import Any
 
 from kernyard.errors import ArgumentError, TargetError
-from kernyard.runtime.backend import Backend, Settings
+from kernyard.runtime.backend import Backend, Settings, Traits
 from kernyard.targets.micro.backend import DeviceBackend, ram_of
 from kernyard.targets.micro.causes import BREAKPOINT
 from kernyard.targets.micro.cpus import Cpu, find_cpu
@@ -27,6 +27,8 @@ _OPTIONS = {
     "cache.enable_memory": False,
     "no_config": True,  # whatever lies in the working directory
 }
+
+TRAITS = Traits(is_one_device=True)
 
 
 def open_backend(

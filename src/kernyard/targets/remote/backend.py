@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import struct
-import warnings
 from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import replace
@@ -44,9 +43,9 @@ class RemoteBackend(AgentBackend):
     def __init__(self, settings: Settings, options: Options, max_output: int | None) -> None:
         super().__init__(settings, 1, 0, DEFAULT_OUTPUT_BYTES if max_output is None else max_output)
         self._options = options
+        self.capabilities = replace(self.capabilities, confines=options.confine is not False)
         self._link: Link | None = None
         self._channel: StreamChannel | None = None
-        self._has_warned = False
         self._transfer = ExitStack()
         self._show_transfer: object = None
         self._is_transferring = False
@@ -176,7 +175,7 @@ class RemoteBackend(AgentBackend):
         self.is_down = True
         if self._link is None:
             self._connect()
-        flags = 0 if self._options.confine is False else protocol.CONFINE
+        flags = protocol.CONFINE if self.capabilities.confines else 0
         request = (
             packets.START,
             self.memory,
@@ -189,25 +188,16 @@ class RemoteBackend(AgentBackend):
                 f"{self.settings.spec}: cannot start a worker with memory={self.memory}: "
                 + os.strerror(started.error)
             )
-        self._is_confined = bool(started.confinement & protocol.HAS_SECCOMP)
-        if flags and not self._is_confined:
-            self._say_unconfined(os.strerror(started.seccomp_error))
+        if flags and not started.confinement & protocol.HAS_SECCOMP:
+            raise TargetError(
+                f"{self.settings.spec} cannot confine kernels: seccomp filters fail there "
+                f"({os.strerror(started.seccomp_error)}); run trusted kernels with confine=False"
+            )
         assert self._channel is not None
         self._channel.begin(
             started.arena_address, started.zone_size, self.memory, self._site.platform.pointer_size
         )
         return started
-
-    def _say_unconfined(self, reason: str) -> None:
-        cause = f"{self.settings.spec} cannot confine kernels: seccomp filters fail there ({reason})"
-        if self._options.confine:
-            raise TargetError(f"{cause}; run trusted kernels with confine=False")
-        if not self._has_warned:
-            self._has_warned = True
-            message = (
-                f"{cause}. They run unconfined, with all rights of that account; confine=False accepts this"
-            )
-            warnings.warn(message, RuntimeWarning, stacklevel=7)
 
     def stop_worker(self) -> tuple[Stopped | None, Report | None]:
         answer = None
@@ -277,7 +267,7 @@ class RemoteBackend(AgentBackend):
 
     def offered_directory(self) -> str:
         """An unconfined worker opens files by itself, so they must really be there."""
-        return super().offered_directory() if self._is_confined else f"./{self._offered}"
+        return super().offered_directory() if self.capabilities.confines else f"./{self._offered}"
 
     # Memory
 
