@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import os
 import re
+import shlex
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
-from typing import TypeAlias
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Literal, TypeAlias
 
 from kernyard.errors import ArgumentError, LoadError
 
@@ -19,7 +21,24 @@ MAX_SOURCE_BYTES = 256 << 20
 LANGUAGES = {".c": "c", ".S": "assembler-with-cpp", ".s": "assembler"} | dict.fromkeys(
     (".cc", ".cpp", ".cxx", ".c++", ".C"), "c++"
 )
+HEADER_VARIABLES = ("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH")
+HEADER_OPTIONS = ("-iquote", "-I", "-isystem", "-idirafter", "--embed-dir=", "-Wa,-I")
 _NAME = re.compile(r"(?!\d)[\w$]+")
+_MAX_RESPONSE_FILES = 64
+
+
+@dataclass(frozen=True)
+class Confinement:
+    """What the compiler may read besides the system's files and what the options name. Paths are real.
+
+    A `project` adds its sources' folders, and headers and sources that it reaches by a relative path.
+    A `capture` and a `candidate` add only `readable`, and need Landlock. What is `trusted` may read all.
+    """
+
+    of: Literal["project", "capture", "candidate", "trusted"]
+    readable: tuple[str, ...] = ()
+    hidden: tuple[str, ...] = ()  # even from what is trusted, unless they are `readable`
+    seconds: float | None = None  # for each step; memory and the size of files are then limited too
 
 
 @dataclass(frozen=True)
@@ -36,6 +55,14 @@ class Request:
     # Signatures that need no reading, as a capture has them: the result of encoding.dump_signatures.
     declared: str | None = None
     is_disposable: bool = False  # nobody will load it again, as with a check's candidate
+    confinement: Confinement | None = None  # None leaves it to the target
+    directory: str | None = None  # where the compiler runs, if not in the working directory
+
+    @property
+    def working_directory(self) -> str:
+        with suppress(FileNotFoundError):
+            return self.directory or os.getcwd()
+        return "/"  # it has been removed
 
     @property
     def label(self) -> str:
@@ -46,18 +73,50 @@ class Request:
 
     def directories_after(self, *options: str) -> list[str]:
         """The absolute paths that the flags give to options such as -I, joined to them or apart."""
-        followed = zip(self.flags, (*self.flags[1:], ""), strict=False)
+        words = self._words()
         return [
-            os.path.abspath(flag.removeprefix(option) or following)
-            for flag, following in followed
+            self._absolute(flag.removeprefix(option).removeprefix(",") or following)
+            for flag, following in zip(words, (*words[1:], ""), strict=False)
             for option in options
             if flag.startswith(option)
         ]
 
+    def header_directories(self) -> list[str]:
+        """All that the user has the compiler search, by whichever means."""
+        listed = [
+            path for name in HEADER_VARIABLES if os.environ.get(name) for path in os.environ[name].split(":")
+        ]
+        return [*self.include, *self.directories_after(*HEADER_OPTIONS), *map(self._absolute, listed)]
+
     def files_in_flags(self) -> list[str]:
-        """Such as an object, a response file or a linker script."""
-        words = [word for flag in self.flags for word in (flag, *re.split("[,=@]", flag))]
-        return [os.path.abspath(word) for word in words if os.path.isfile(word)]
+        """Such as an object, a response file, a linker script or a header to include first."""
+        words = [word for flag in self._words() for word in (flag, *re.split("[,=@]|^-T|^-include", flag))]
+        return list(dict.fromkeys(filter(os.path.isfile, map(self._absolute, words))))
+
+    def named_files(self) -> list[str]:
+        given = [file for file in (*self.files, self.header) if isinstance(file, str)]
+        return [*given, *filter(os.path.isabs, self.libraries), *self.files_in_flags()]
+
+    def _absolute(self, path: str) -> str:
+        return os.path.normpath(os.path.join(self.working_directory, path))
+
+    def _words(self) -> list[str]:
+        """The flags, and after them those of their response files."""
+        words, room = list(self.flags), _MAX_RESPONSE_FILES
+        for word in words:
+            if (
+                word.startswith("@")
+                and (room := room - 1) >= 0
+                and os.path.isfile(path := self._absolute(word[1:]))
+            ):
+                with suppress(OSError, ValueError), open(path, "rb") as file:
+                    words += shlex.split(os.fsdecode(file.read().replace(b"\0", b"")))
+        return words
+
+
+def as_project(request: Request) -> Request:
+    """For a target that confines kernels, whose sources must not get at files through the compiler."""
+    return request if request.confinement else replace(request, confinement=Confinement("project"))
 
 
 def make_request(

@@ -1,0 +1,79 @@
+"""Which files a request's sources name, found from their text and with no compiler.
+
+It takes every branch of an `#if`, so it may name too much. What a build really read is `Image.read`.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+
+from kernyard.build.request import MAX_SOURCE_BYTES, Request
+
+_DIRECTIVE = re.compile(
+    rb"""(?:\#[ \t]*(?:include_next|include|import|embed)|__has_(?:include_next|include|embed)[ \t]*\(
+    |\.(?:incbin|include)(?=[ \t"\\]))[ \t]*
+    (?:\\?"(?!")([^"\n\0]{1,4000}?)\\?"(?![ \t]*\\")|<([^>\n\0]{1,4000})>|[\w"\\])""",
+    re.VERBOSE,
+)
+_STRING = re.compile(rb'"([^"\\\n\0]{1,4000})\\?"')
+_NUL_WITHIN = 1024  # bytes, in what is no text
+
+
+def inputs_of(request: Request) -> Iterator[str]:
+    """The user's files that a build reads: sources, headers, embedded files and libraries."""
+    yield from request.named_files()
+    directories = request.directories_after("-L")
+    for name in request.libraries:
+        paths = (os.path.join(d, x) for d in directories for x in (name, f"lib{name}.so", f"lib{name}.a"))
+        yield from filter(os.path.isfile, paths)
+    yield from filter(os.path.isfile, looked_for(request))
+
+
+def looked_for(request: Request, may_read: Callable[[str], bool] = lambda _: True) -> Iterator[str]:
+    """Each place where an included or embedded file is sought, once, spelt as a compiler would spell it.
+
+    A file that is there but fails `may_read` is left out, with all that it includes.
+    """
+    searched = request.header_directories()
+    options = "\n".join([request.signatures or "", *request.define, *request.flags])
+    quoted = _STRING.findall(os.fsencode(options))
+    texts = [*(file for file in request.files if isinstance(file, bytes)), os.fsencode(options)]
+    pending: deque[str | bytes] = deque([*request.named_files(), *texts])
+    seen = set(map(_place, request.named_files()))
+    may_be_any_string, strings = False, [(name, "") for name in quoted]
+    while pending:
+        item = pending.popleft()
+        text, beside = (item, "") if isinstance(item, bytes) else (_text_of(item), os.path.dirname(item))
+        found = _DIRECTIVE.findall(text)
+        names = [(local, beside) if local else (other, None) for local, other in found if local or other]
+        may_be_any_string |= len(names) < len(found)  # a macro gives the name
+        strings += [(name, beside) for name in set(_STRING.findall(text))]
+        if may_be_any_string:
+            names, strings = [*names, *strings], []
+        for name, first in names:
+            folders = searched if first is None else [first, request.working_directory, *searched]
+            for path in (os.path.join(folder, os.fsdecode(name)) for folder in folders if folder):
+                if (place := _place(path)) in seen:
+                    continue
+                seen.add(place)
+                if not os.path.isfile(path):
+                    yield path
+                elif may_read(path):
+                    yield path
+                    pending.append(path)
+
+
+def _place(path: str) -> tuple[str, str]:
+    """What a file includes depends on the folder that it is found in, so a link is not its target."""
+    return os.path.realpath(os.path.dirname(path)), os.path.basename(path)
+
+
+def _text_of(path: str) -> bytes:
+    with suppress(OSError), open(path, "rb") as file:
+        if b"\0" not in (start := file.read(_NUL_WITHIN)):
+            return start + file.read(MAX_SOURCE_BYTES)
+    return b""
