@@ -1,4 +1,4 @@
-"""The one way to write a file: whole or not at all, and never over an input of the command that writes it."""
+"""The one way to decode a user's file, and to write one: whole or not at all, and never over an input."""
 
 from __future__ import annotations
 
@@ -15,6 +15,14 @@ Path = str | os.PathLike[str]
 
 _MAX_LINKS = 40  # as in Linux
 _PREFIX = ".kernyard-"  # of a file that is being written
+
+
+def decode_text(data: bytes) -> str:
+    """From UTF-8, UTF-16 or Windows-1252, without a byte-order mark. An empty file is one empty line."""
+    from bs4 import UnicodeDammit  # ftfy's guess takes as long as NumPy needs to parse the text
+
+    encodings = ["utf-8", "windows-1252", "latin-1"]
+    return UnicodeDammit(data or b"\n", user_encodings=encodings).unicode_markup or ""
 
 
 def require_output(path: Path, inputs: Iterable[Path]) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import zipfile
 import zlib
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from tokenize import TokenError
 from typing import Any
 
@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from kernyard.checking.tables import read_table
 from kernyard.errors import ArgumentError
+from kernyard.files import writing
 
 TEXT_SUFFIXES = (".csv", ".tsv", ".txt")
 RAW_SUFFIXES = (".bin", ".raw")
@@ -31,11 +32,13 @@ def split_reference(text: str) -> tuple[str, str | None] | None:
     return None
 
 
-def read_array(path: str, entry: str | None, dtype: np.dtype[Any] | None, name: str) -> NDArray[Any]:
+def read_array(
+    path: str, entry: str | None, dtype: np.dtype[Any] | None, name: str, shape: Sequence[int | None] = ()
+) -> NDArray[Any]:
     """Text and raw bytes are read as `dtype`; all other files keep their own.
 
     `entry` is an array of an archive or a column of a CSV file. An archive's default is the
-    array called `name`, or else its only one.
+    array called `name`, or else its only one. `shape` is the parameter's, as far as it is known.
     """
     suffix = os.path.splitext(path)[1].lower()
     if entry is not None and suffix in (".npy", *RAW_SUFFIXES):
@@ -46,7 +49,7 @@ def read_array(path: str, entry: str | None, dtype: np.dtype[Any] | None, name: 
         if suffix in TEXT_SUFFIXES:
             if dtype is None or dtype.names:
                 raise ArgumentError(f"{path} cannot be read without a number type; use a .npy or .bin file")
-            return read_table(path, dtype, entry)
+            return read_table(path, dtype, entry, shape)
         read = _read_safetensors if suffix == ".safetensors" else _read_numpy
         array = read(path, entry, name)
     except OSError as error:
@@ -94,10 +97,17 @@ def _read_safetensors(path: str, entry: str | None, name: str) -> NDArray[Any]:
         pass
     try:
         with safe_open(path, "numpy") as file:
-            return np.array(file.get_tensor(_choose(file.keys(), entry, name, path)))
+            chosen = _choose(file.keys(), entry, name, path)
+            try:
+                return np.array(file.get_tensor(chosen))
+            except (TypeError, AttributeError):
+                kind = file.get_slice(chosen).get_dtype()
+                raise ArgumentError(
+                    f"{path}: {chosen} is of the type {kind}, which NumPy lacks; convert it first"
+                ) from None
     except ArgumentError:
         raise
-    except (SafetensorError, TypeError, AttributeError) as error:
+    except SafetensorError as error:
         raise ArgumentError(f"{path} cannot be read as safetensors: {error}") from None
 
 
@@ -113,11 +123,5 @@ def _choose(entries: Collection[str], entry: str | None, name: str, path: str) -
 def write_array(path: str, array: NDArray[Any]) -> None:
     """As .npy. A failure leaves an earlier file of that name as it was."""
     os.makedirs(os.path.dirname(path) or ".", exist_ok=True)
-    temporary = f"{path}.{os.getpid()}.partial"
-    try:
-        with open(temporary, "wb") as file:
-            np.save(file, array, allow_pickle=False)
-        os.replace(temporary, path)
-    finally:
-        if os.path.exists(temporary):
-            os.unlink(temporary)
+    with writing(path) as file:
+        np.save(file, array, allow_pickle=False)

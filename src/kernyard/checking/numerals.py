@@ -17,11 +17,38 @@ from kernyard.errors import ArgumentError
 _WORDS = {"true": 1, "false": 0}
 _C_SUFFIX = re.compile(r"(?<=[\d.])(?:[fF]|[uUlL]{1,3})$")
 _MAX_CHARACTERS = 1100  # the exact decimal form of any double is shorter
+_PLAIN = re.compile(r"-?[0-9]{1,30}(?:\.[0-9]{1,30})?(?:e[+-]?[0-9]{1,3})?")  # for speed, as is the next
+_NEVER = re.compile(r"^[^\W\dinft]|[;|]|,.{0,2},|\..*\..*,.*\.", re.IGNORECASE)
+_GAP = "[ '\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{THIN SPACE}\N{RIGHT SINGLE QUOTATION MARK}]"
+_GROUPED = {  # by decimal mark
+    mark: re.compile(
+        rf"[+\-\N{{MINUS SIGN}}]?[1-9]\d{{0,2}}"
+        rf"(?P<gap>[{other}]|{_GAP})\d{{3}}(?:(?P=gap)\d{{3}})*(?:[{mark}]\d+)?"
+    )
+    for mark, other in (".,", ",.")
+}
+
+
+def is_number(text: str) -> bool:
+    """With either decimal mark, and with or without thousands separators."""
+    if _PLAIN.fullmatch(text):
+        return True
+    if len(text) > _MAX_CHARACTERS or _NEVER.search(text):
+        return False
+    return any(_parse_marked(text, mark) is not None for mark in ".,")
+
+
+def _parse_marked(text: str, mark: str) -> int | float | complex | None:
+    if grouped := _GROUPED[mark].fullmatch(text):
+        text = text.replace(grouped["gap"], "")
+    if mark == "," and ("." in text or text.endswith(",")):
+        return None
+    return parse_number(text.replace(mark, "."))
 
 
 def parse_number(text: str) -> int | float | complex | None:
     """None if it is no number. An integer is exact, also when it is written as 1e18 or 3.0."""
-    text = text.strip().replace("\N{MINUS SIGN}", "-")
+    text = text.strip().replace("\N{MINUS SIGN}", "-").replace("\N{FULLWIDTH FULL STOP}", ".")
     if text.lower() in _WORDS:
         return _WORDS[text.lower()]
     if len(text) > _MAX_CHARACTERS:
@@ -44,9 +71,14 @@ def parse_number(text: str) -> int | float | complex | None:
     return None
 
 
-def parse_array(cells: Sequence[str], dtype: np.dtype[Any], where: Callable[[int], str]) -> NDArray[Any]:
-    """A flat array. Floats are rounded to the dtype; all other loss is an error at `where(index)`."""
-    if dtype.kind == "f":
+def parse_array(
+    cells: Sequence[str], dtype: np.dtype[Any], where: Callable[[int], str], mark: str | None = None
+) -> NDArray[Any]:
+    """A flat array. Floats are rounded to the dtype; all other loss is an error at `where(index)`.
+
+    With a decimal `mark`, thousands may be separated.
+    """
+    if dtype.kind == "f" and mark != ",":
         with suppress(ValueError), np.errstate(over="ignore"):  # the common case, many times faster
             plain = np.array([float(cell) for cell in cells]).astype(dtype)
             if np.isfinite(plain).all():
@@ -55,7 +87,7 @@ def parse_array(cells: Sequence[str], dtype: np.dtype[Any], where: Callable[[int
     values = []
     for index, cell in enumerate(cells):
         try:
-            values.append(convert(parse_number(cell)))
+            values.append(convert(_parse_marked(cell, mark) if mark else parse_number(cell)))
         except ValueError as error:
             found = f"is {cell.strip()[:40]!r}, {error}" if cell.strip() else "is empty"
             raise ArgumentError(f"{where(index)} {found}") from None

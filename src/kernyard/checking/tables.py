@@ -1,170 +1,349 @@
-"""Reads a CSV file of numbers, as programs and spreadsheets save them."""
+"""Reads a CSV file of numbers, as programs and spreadsheets save them.
+
+Where a file can be read in several ways, each is tried. The parameter's type and shape must leave one.
+"""
 
 from __future__ import annotations
 
-import codecs
-import csv
+import math
+import os
 import re
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+import warnings
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from kernyard.checking.numerals import parse_array, parse_number
+from kernyard.checking.numerals import is_number, parse_array
+from kernyard.checking.table_layout import (
+    ONE_COLUMN,
+    Layout,
+    Row,
+    counts_from_zero,
+    find_layout,
+    guess_separator,
+    is_one_name,
+    read_rows,
+    sample_rows,
+)
 from kernyard.errors import ArgumentError
+from kernyard.files import decode_text
 
 MAX_BYTES = 256 << 20
+EVERYTHING = "all"  # in place of a column: every row is data, and every comma a separator
 
-_SAMPLE_LINES = 200
-_DECIMAL_COMMA = re.compile(r"[+\-\N{MINUS SIGN}]?\d*,\d+(?:[eE][+-]?\d+)?")
-_GROUPED = re.compile(r"[+\-\N{MINUS SIGN}]?[1-9]\d{0,2},\d{3}")  # a thousand, or about one
-_SEPARATOR_HINT = re.compile(r'"?sep=(.)"?', re.IGNORECASE)  # a first line that Excel obeys
-_SPREADSHEET_ERROR = r"#(?:N/A\b|[A-Z/0]+[!?])"
-_COMMENT = re.compile(rf"\s*(?!{_SPREADSHEET_ERROR})(?:#|```)")
-_MISSING = re.compile(rf"|-|na|n/a|null|none|{_SPREADSHEET_ERROR}", re.IGNORECASE)
-_MISTYPED = re.compile(r"[\W\d]*\d[\W\d]*|(?:\w+ )?-?\d+\.\d+\s*\w*")  # such as 1..5, or 1.5 V
-
-
-class _Row(NamedTuple):
-    line: int
-    cells: list[str]
+_CELLS_AT_ONCE = 1 << 12
+_SEPARATOR_HINT = re.compile(r'"?sep=(.)"? *\n', re.IGNORECASE)  # a first line that Excel obeys
+_TOTAL = re.compile(
+    r"\W*(?:(?:grand|sub|overall)[ -]?)?(?:totals?|totale|totaal|sum|summe|suma|somme"
+    r"|gesamt(?:summe|ergebnis)?|итого|合計|合计|总计|합계|σ)\W*(?:\(.*\)\W*)?",  # noqa: RUF001
+    re.IGNORECASE,
+)
 
 
-def read_table(path: str, dtype: np.dtype[Any], column: str | None = None) -> NDArray[Any]:
-    """Rows by columns; or, flat, the column that has this heading or this number from 1."""
-    rows = _split(_read_text(path), path)
-    start = next((i for i, row in enumerate(rows) if _is_data(row, rows[i + 1 : i + 3])), None)
-    if start is None:
-        raise ArgumentError(f"{path} has no row of numbers")
-    header, rows = rows[start - 1].cells if start else [], rows[start:]
-    width = max(len(row.cells) for row in rows)
-    if len(header) == 1 and width == 2 and _may_be_one_column(rows):
-        raise ArgumentError(
-            f"{path}, line {rows[0].line}: {','.join(rows[0].cells)} may be two numbers, or one with a "
-            "decimal comma; save the file with decimal points, or give each column a heading"
-        )
-    has_headings = len(header) > 1 and not any(" " in heading for heading in header)  # or it may be a title
-    if column is not None:
-        columns = [_find_column(column, header, width, path)]
-    else:
-        _require_rectangle(rows, path)
-        has_index = len(header) == width > 1 and not header[0]  # as pandas and R write it
-        columns = [i for i in range(has_index, width) if any(row.cells[i] for row in rows)] or [0]
-        if has_headings and len(header) > width and header[0]:
-            raise ArgumentError(f"{path}: the column {header[width]} has no values")
+@dataclass(frozen=True)
+class _Reading:
+    array: NDArray[Any]
+    doubt: str = ""  # why there is another, and how to choose
 
-    def where(index: int) -> str:
-        row, place = divmod(index, len(columns))
-        return f"{path}, line {rows[row].line}, column {columns[place] + 1}"
 
-    cells = [row.cells[i] if i < len(row.cells) else "" for row in rows for i in columns]
-    if any("," in cell for cell in cells):
-        _refuse_ambiguous_commas(cells, next(where(i) for i, cell in enumerate(cells) if "," in cell))
-        cells = [cell.replace(",", ".") if _DECIMAL_COMMA.fullmatch(cell) else cell for cell in cells]
+def read_table(
+    path: str, dtype: np.dtype[Any], column: str | None = None, shape: Sequence[int | None] = ()
+) -> NDArray[Any]:
+    """Rows by columns; or, flat, the column that has this heading or this number from 1.
+
+    `shape` is the parameter's, with None for each extent that is not known.
+    """
+    text = _read_text(path)
     try:
-        array = parse_array(cells, dtype, where)
+        readings = list(_readings(text, dtype, column, path))
+        fitting = [each for each in readings if _fits(each.array, shape)]
+        doubt = next((each.doubt for each in readings if each.doubt), None)
+        if doubt is None:
+            return readings[0].array
+        if len(fitting) == 1 and (len(readings) > 1 or any(shape)):
+            return fitting[0].array
+        raise ArgumentError(doubt)
     except ArgumentError as error:
-        if len(columns) > 1 and len(header) == width:
-            raise ArgumentError(f"{error}; to read one column, write {path}:HEADING") from None
-        raise
-    return array if column is not None else array.reshape(len(rows), len(columns))
+        if "\0" in text:
+            raise ArgumentError(f"{path} is not text; save it as CSV, or name raw data .bin") from None
+        raise ArgumentError(f"{path}: {error}") from None
 
 
 def _read_text(path: str) -> str:
+    """Each of its lines ends in a line feed."""
     with open(path, "rb") as file:
-        data = file.read(MAX_BYTES + 1)
-    if len(data) > MAX_BYTES:
+        size = os.fstat(file.fileno()).st_size  # 0 for a pipe
+        data = file.read(size or MAX_BYTES + 1) if size <= MAX_BYTES else b""
+    if max(size, len(data)) > MAX_BYTES:
         raise ArgumentError(f"{path} is over the limit of {MAX_BYTES >> 20} MiB for text; save it as .npy")
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        text = data.decode("utf-16", "replace")
-    else:
-        try:
-            text = data.decode("utf-8-sig")
-        except UnicodeDecodeError:
-            text = data.decode("cp1252", "replace")
-    if "\0" in text:
-        raise ArgumentError(f"{path} is not text; save it as CSV, or name raw data .bin")
-    return text.rstrip("\x1a")
+    text = decode_text(data).rstrip("\x1a")
+    del data
+    if "\r" in text:
+        text = text.replace("\r\n", "\n").replace("\r", "\n")
+    return text if text.endswith("\n") else text + "\n"
 
 
-def _split(text: str, path: str) -> list[_Row]:
-    """The rows that are neither empty nor comments, without empty cells at their ends."""
-    lines = ["" if _COMMENT.match(line) else line for line in re.split("\r\n|\r|\n", text)]
-    if hint := _SEPARATOR_HINT.fullmatch(lines[0].strip(" ")):
-        separator, lines[0] = hint[1], ""
-    else:
-        separator = _guess_separator([line for line in lines if line.strip()][-_SAMPLE_LINES:])
-    if separator == " ":
-        lines = [line.strip() for line in lines]
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
-    rows = []
+def _fits(array: NDArray[Any], shape: Sequence[int | None]) -> bool:
+    if len(shape) == array.ndim:
+        return all(length in (None, found) for length, found in zip(shape, array.shape, strict=True))
+    known = math.prod(length for length in shape if length is not None)
+    return not shape or (array.size % max(known, 1) == 0 if None in shape else array.size == known)
+
+
+def _readings(text: str, dtype: np.dtype[Any], column: str | None, path: str) -> Iterator[_Reading]:
+    if hint := _SEPARATOR_HINT.match(text):
+        text = "\n" + text[hint.end() :]
+    separator = hint[1] if hint else guess_separator(text, column is not None)
+    if column == EVERYTHING and (layout := _layout_of_everything(text, separator)):
+        yield from _by_decimal_mark(text, layout, dtype, False)
+        return
+
+    is_flat = column is not None
+    whole = None if hint else _as_one_column(text, separator, column)
+    if whole is not None:
+        separator = "," if any("," in row.text for row in _first_rows(text, whole)) else " "
+        is_named = column is not None and whole.heading is not None and not column.isdecimal()
+        if is_named or (separator == "," and is_one_name(whole.heading, whole.first)):
+            yield from _by_decimal_mark(text, whole, dtype, is_flat)
+            return
     try:
-        for raw in reader:
-            cells = [cell.strip() for cell in raw]
-            while cells and not cells[-1]:
-                cells.pop()
-            if cells or lines[reader.line_num - 1] == '""':  # how a lone empty cell is written
-                rows.append(_Row(reader.line_num, cells or [""]))
-    except csv.Error as error:
-        raise ArgumentError(f"{path}, line {reader.line_num}: {error}") from None
-    return rows
+        layout = find_layout(text, separator, column)
+        readings = [*_by_decimal_mark(text, layout, dtype, is_flat, path)]
+    except ArgumentError as error:
+        if whole is None:
+            raise
+        yield from _joined_readings(text, whole, dtype, is_flat, f"{error}. If", error)
+        return
+    yield from readings
+    as_is = "add a heading" if is_flat else f"add a heading, or write {path}:{EVERYTHING}"
+    if layout.heading is None and _may_be_made_up_headings(text, layout):
+        doubt = (
+            f"line {layout.first.line}, {_shown(layout.first)}, may be data or the headings that pandas "
+            f"makes up; remove it if they are. To read it as data, {as_is}"
+        )
+        yield _Reading(readings[0].array[1:], doubt)
+    if whole is not None and layout.heading is None and (layout.width == 2 or whole.heading):
+        row = next(row for row in _first_rows(text, whole) if separator in row.text.strip())
+        doubt = f"line {row.line}, {_shown(row)}, may be several numbers or one. For several, {as_is}. If"
+        if separator == "," or whole.heading:
+            yield from _joined_readings(text, whole, dtype, is_flat, doubt, None)
 
 
-def _guess_separator(lines: Sequence[str]) -> str:
-    """From the lines of numbers, since titles and headings may contain anything."""
-    bare = [re.sub(r'"[^"]*"', "0", line).strip() for line in lines]
-    numeric = [line for line in bare if not re.search(r"[^\W\deE]{2}", line)] or bare
-    for separator in ";|\t":
-        if any(separator in line for line in numeric) and not any(",\t" in line for line in numeric):
-            return separator
-    return "," if any("," in line for line in numeric) or not any(" " in x for x in numeric) else " "
+def _joined_readings(
+    text: str, layout: Layout, dtype: np.dtype[Any], is_flat: bool, doubt: str, failure: Exception | None
+) -> list[_Reading]:
+    """With each line as one number. Without a heading to say so, only the parameter's shape can."""
+    advice = "each line is one number, as with a decimal comma, add a heading and write FILE:HEADING"
+    try:
+        return [
+            _Reading(x.array, f"{doubt} {advice}") for x in _by_decimal_mark(text, layout, dtype, is_flat)
+        ]
+    except ArgumentError:
+        if failure:
+            raise failure from None
+        return []
 
 
-def _is_number(cell: str) -> bool:
-    return parse_number(cell) is not None or bool(_DECIMAL_COMMA.fullmatch(cell))
+def _shown(row: Row) -> str:
+    return repr(row.text.strip()[:40])
 
 
-def _is_data(row: _Row, following: Sequence[_Row]) -> bool:
-    """Whether the numbers start here. A first row with a mistake in it must not pass for a heading."""
-    cells = row.cells
-    if len(cells) > 1 and cells == ["", *map(str, range(len(cells) - 1))]:
-        return False  # the headings that pandas makes up
-    if not any(_is_number(cell) or _MISTYPED.fullmatch(cell) for cell in cells):
-        return all(map(_MISSING.fullmatch, cells))
-    is_caption = not _is_number(cells[0]) and any(len(other.cells) != len(cells) for other in following)
-    return not is_caption
+def _layout_of_everything(text: str, separator: str) -> Layout | None:
+    """None if a column has that name."""
+    separator = "," if "," in text else separator
+    rows = sample_rows(text, separator, False)
+    if not rows or any(EVERYTHING in map(str.lower, row.cells) for row in rows):
+        return None
+    return Layout(separator, rows[0], rows[0].width, range(rows[0].width))
 
 
-def _may_be_one_column(rows: Sequence[_Row]) -> bool:
-    return all(len(row.cells) == 1 or _DECIMAL_COMMA.fullmatch(",".join(row.cells)) for row in rows)
+def _as_one_column(text: str, separator: str, column: str | None) -> Layout | None:
+    """The layout in which each line is one number, if the commas or spaces of its lines allow that."""
+    if separator not in (",", " ", ONE_COLUMN) or not ("," in text or " " in text):
+        return None
+    try:
+        layout = find_layout(text, ONE_COLUMN, column)
+        rows = _first_rows(text, layout)
+    except ArgumentError:
+        return None
+    if not any(re.search("[, ]", row.cells[0]) and '"' not in row.text for row in rows):
+        return None
+    return layout if all(is_number(row.cells[0]) for row in rows) else None
 
 
-def _require_rectangle(rows: Sequence[_Row], path: str) -> None:
-    for row in rows:
-        if len(row.cells) != len(rows[0].cells):
+def _first_rows(text: str, layout: Layout) -> list[Row]:
+    return [row for row in sample_rows(text, layout.separator, False) if row.line >= layout.first.line]
+
+
+def _may_be_made_up_headings(text: str, layout: Layout) -> bool:
+    """A lone 0 starts many a column, so it is doubted only above floats as pandas writes them."""
+    if not counts_from_zero(layout.first.cells) or not (below := _first_rows(text, layout)[1:]):
+        return False
+    return layout.width > 1 or all("." in row.cells[0] for row in below)
+
+
+def _by_decimal_mark(
+    text: str, layout: Layout, dtype: np.dtype[Any], is_flat: bool, path: str | None = None
+) -> Iterator[_Reading]:
+    """With decimal points, and with decimal commas where the cells allow that too."""
+    _refuse_total(text, layout)
+    doubtful = _grouped_by_points(text, layout, dtype)
+    arrays, errors = [], []
+    for mark in ".,":
+        reader = _CellReader(layout, dtype, mark)
+        try:
+            plain = _load_plain(text, layout, dtype) if mark == "." else None
+            arrays.append(reader.read(text) if plain is None else plain)
+        except ArgumentError as error:
+            errors.append((reader.read_cells, error))
+        doubtful = doubtful or reader.with_comma
+        if arrays and not doubtful:
+            break
+    if not arrays:
+        failure = max(errors, key=lambda pair: pair[0])[1]  # of the mark that suits more of the file
+        can_choose = path and layout.heading and len(layout.columns) > 1
+        raise ArgumentError(f"{failure}; to read one column, write {path}:HEADING") if can_choose else failure
+    if len(arrays) == 2 and arrays[0].tobytes() != arrays[1].tobytes():
+        raise ArgumentError(
+            f"{doubtful}, whose mark may be for decimals or thousands; "
+            "save the numbers with decimal points and without thousands separators"
+        )
+    yield _Reading(arrays[0].reshape(-1) if is_flat else arrays[0].reshape(-1, len(layout.columns)))
+
+
+def _grouped_by_points(text: str, layout: Layout, dtype: np.dtype[Any]) -> str:
+    """A cell such as 1.300 beside others such as 950, where semicolons suggest decimal commas."""
+    rows = _first_rows(text, layout) if layout.separator == ";" else []
+    for index in layout.columns[:32]:
+        pointed = [row for row in rows if "." in row.cell(index)]
+        is_hinted = len(pointed) < len(rows) or dtype.kind in "iu"
+        if pointed and (is_hinted or any(re.search(r";\s*-?\d+,\d+\s*[;\n]", f";{x.text}") for x in rows)):
+            return _described(pointed[0], index)
+    return ""
+
+
+def _described(row: Row, index: int) -> str:
+    return f"line {row.line}, column {index + 1} is {row.cell(index)[:40]!r}"
+
+
+def _refuse_total(text: str, layout: Layout) -> None:
+    if len(layout.columns) == layout.width:
+        return
+    start = text.rfind("\n", 0, max(len(text) - 4096, 0)) + 1
+    lines = [line for line in text[start:].split("\n") if line.count('"') % 2 == 0]
+    rows = list(read_rows("\n".join(lines), layout.separator, False))
+    for label in [cell for row in rows[-1:] for cell in row.cells if cell and not is_number(cell)][:1]:
+        if _TOTAL.fullmatch(label) and not any(label in row.cells for row in rows[1:-1]):
+            line = text.count("\n", 0, text.rindex(rows[-1].text)) + 1
             raise ArgumentError(
-                f"{path}: line {rows[0].line} has {len(rows[0].cells)} values, "
-                f"but line {row.line} has {len(row.cells)}"
+                f"line {line} is labelled {label!r}; remove it if it is a total, or else change its label"
             )
 
 
-def _find_column(column: str, header: Sequence[str], width: int, path: str) -> int:
-    for names, wanted in ((header, column), ([name.lower() for name in header], column.lower())):
-        if names.count(wanted) > 1:
-            raise ArgumentError(f"{path} has several columns named {column}; give the number of one")
-        if wanted in names:
-            return names.index(wanted)
-    if column.isdecimal() and len(column) < 10 and 1 <= int(column) <= width:
-        return int(column) - 1
-    known = ", ".join(filter(None, header)) or f"columns 1 to {width}"
-    raise ArgumentError(f"{path} has no column {column}; it has {known}")
+def _offset(text: str, line: int) -> int:
+    offset = 0
+    for _ in range(line - 1):
+        offset = text.index("\n", offset) + 1
+    return offset
 
 
-def _refuse_ambiguous_commas(cells: Sequence[str], where: str) -> None:
-    with_comma = [cell for cell in cells if "," in cell]
-    if any("." in cell for cell in cells) or all(map(_GROUPED.fullmatch, with_comma)):
+def _load_plain(text: str, layout: Layout, dtype: np.dtype[Any]) -> NDArray[Any] | None:
+    """By NumPy, which is many times quicker. None unless each line is a full row of plain numbers."""
+    columns, first = layout.columns, layout.first
+    has_text = len(columns) < layout.width
+    if dtype.kind in "bc" or (
+        has_text and "#" in text and re.search(r"\n\s*#", text[_offset(text, first.line) - 1 :])
+    ):
+        return None
+    spare = layout.separator != " " and first.text.rstrip(" \n").endswith(layout.separator)
+    wide = dtype if dtype.kind in "iuf" and dtype.itemsize <= 8 else np.dtype(np.float64)
+    fields: list[Any] = [
+        ("before", "U1", (columns.start,)),
+        ("values", wide, (len(columns),)),
+        ("after", "U1", (layout.width - columns.stop,)),
+        ("spare", "U1", (int(spare),)),
+    ]
+    # It reads a path in blocks, and anything else line by line.
+    with (
+        open(os.memfd_create("table"), "w", encoding="utf-8", errors="replace") as file,
+        warnings.catch_warnings(),
+    ):
+        warnings.simplefilter("error")  # before NumPy 2.3, 1.5 is read as an integer with a warning
+        file.write(text)
+        file.flush()
+        try:
+            table = np.loadtxt(
+                f"/proc/self/fd/{file.fileno()}",
+                np.dtype(fields) if has_text or spare else wide,
+                comments=None,
+                delimiter={" ": None, ONE_COLUMN: ","}.get(layout.separator, layout.separator),
+                skiprows=first.line - 1,
+                quotechar='"',
+                encoding="utf-8",
+                ndmin=1 if has_text or spare else 2,
+            )
+            values = (table["values"] if table.dtype.names else table).astype(dtype, "C", copy=False)
+        except (ValueError, TypeError, Warning):
+            return None
+    has_joined_lines = '"' in text and len(table) != text.rstrip().count("\n") + 2 - first.line
+    if has_joined_lines or values.shape[1] != len(columns) or (spare and (table["spare"] != "").any()):
+        return None
+    return None if np.isinf(values).any() else values  # which may have been too large
+
+
+class _CellReader:
+    """Reads what NumPy does not, and names the cell that is wrong."""
+
+    def __init__(self, layout: Layout, dtype: np.dtype[Any], mark: str) -> None:
+        self._layout, self._dtype, self._mark = layout, dtype, mark
+        self.read_cells = 0
+        self.with_comma = ""  # the first cell that has one
+
+    def read(self, text: str) -> NDArray[Any]:
+        layout, line = self._layout, self._layout.first.line
+        rows = read_rows(text, layout.separator, layout.has_labels, start=_offset(text, line), line=line)
+        data = (row for row in rows if row.width == layout.width or self._is_odd_data(row))
+        parts = []
+        while batch := list(islice(data, _CELLS_AT_ONCE // len(layout.columns) + 1)):
+            parts.append(self._parse(batch))
+        return np.concatenate(parts)
+
+    def _is_odd_data(self, row: Row) -> bool:
+        """Of a row of another width. Raises if its cells may have been shifted."""
+        layout = self._layout
+        if re.match(r"\s*#", row.text) and layout.has_labels:
+            return row.has_width(layout.width)
+        if row.width > layout.width:
+            is_harmless = len(layout.columns) == 1 < layout.width
+            is_harmless &= not any(map(is_number, row.cells[layout.columns.stop :]))
+        else:  # its last cells are empty, which is an error only where they are read
+            is_harmless = layout.ends_in_text or row.has_width(layout.width)
+        if is_harmless:
+            return True
+        model = layout.heading if layout.heading and layout.heading.width == layout.width else layout.first
+        if model.width != layout.width:
+            raise ArgumentError(f"line {row.line} has {row.width} values, but most lines have {layout.width}")
         raise ArgumentError(
-            f"{where} is {with_comma[0][:40]!r}, whose comma may mark decimals or thousands; "
-            "save the numbers with decimal points and without thousands separators"
+            f"line {model.line} has {layout.width} values, but line {row.line} has {row.width}"
         )
+
+    def _parse(self, rows: Sequence[Row]) -> NDArray[Any]:
+        columns, done = self._layout.columns, self.read_cells
+
+        def place(index: int) -> tuple[Row, int]:
+            return rows[index // len(columns)], columns[index % len(columns)]
+
+        def where(index: int) -> str:
+            self.read_cells = done + index
+            return f"line {place(index)[0].line}, column {place(index)[1] + 1}"
+
+        cells = [row.cell(i) for row in rows for i in columns]
+        if not self.with_comma:
+            self.with_comma = next((_described(*place(i)) for i, x in enumerate(cells) if "," in x), "")
+        array = parse_array(cells, self._dtype, where, self._mark)
+        self.read_cells += len(cells)
+        return array
