@@ -37,6 +37,8 @@ _OUTLIVES_CALLS = (
     r"pthread_create|thrd_create|pthread_key_create|tss_create|timer_create|sigaction|on_exit"
     r"|(__sysv_|bsd_)?signal|_ZNSt6thread15_M_start_thread.*|setv?buf|putenv"
 )
+# Memory must go back to the allocator that it came from, which is the C library's.
+_ALLOCATES = r"(m|c|re|v|pv|aligned_)alloc|c?free|(posix_)?memalign|reallocarray|malloc_\w+|_Z(nw|na|dl|da).*"
 _USES_THREADS = r"ky_parallel.*|GOMP_.*|__kmpc_.*|.*ParallelLaunch"
 
 
@@ -65,17 +67,26 @@ class SharedLinker:
         support = ["services.c", "print.c"][: 1 + prints]
         if not BFLOAT_NAMES.isdisjoint(undefined) and not toolchain.is_gcc:
             support.append("bfloat.c")
+        bound = _library_symbols(parts, libraries, names)
+        support += ["rebind.c"] * bool(bound)
+        sources = [os.path.join(cache.NATIVE, "build", name) for name in support]
+        if bound:
+            listed = ", ".join(f'"{name}"' for name in bound)
+            text = f"const char *const ky_library_symbols[] = {{{listed}}};\n"
+            text += f"const __SIZE_TYPE__ ky_library_symbol_count = {len(bound)};\n"
+            sources.append(cache.store(text.encode(), ".c"))
         has_wide_atomics = _any_matches("__atomic_.*", undefined) and not toolchain.is_zig
         output = os.path.join(directory, MAIN)
         parts.run_linker([
             *(toolchain.cxx if parts.has_cxx and toolchain.cxx else toolchain.c),
             *_link_flags(parts.request.flags),
             "-shared", "-o", output, *parts.static_inputs(),
-            *(toolchain.compile_support(os.path.join(cache.NATIVE, "build", name)) for name in support),
+            *(toolchain.compile_support(source) for source in sources),
             *(f"-Wl,--wrap={name}" for name in sorted(_PRINTERS) if prints),
             "-Wl,-Bsymbolic", "-Wl,-z,defs", "-Wl,-z,noexecstack", "-Wl,-rpath,$ORIGIN", "-L", directory,
             "-Wl,--no-as-needed", *(f"-l:{names[x]}" if x in names else x.binary.path for x in libraries),
-            "-Wl,--as-needed", *parts.library_flags, *(["-latomic"] if has_wide_atomics else []), "-lm",
+            "-Wl,--as-needed", *parts.library_flags, *(["-latomic"] if has_wide_atomics else []),
+            *(["-ldl"] if bound else []), "-lm",
         ])  # fmt: skip
 
         for name in read_elf(output).needed:  # what the compiler driver added: libstdc++, libgomp
@@ -99,6 +110,20 @@ class SharedLinker:
             # Another thread may need the interpreter while the caller waits for that thread.
             "may_deadlock": uses_threads and (prints or parts.interface.has_imports),
         }
+
+
+def _library_symbols(parts: Parts, libraries: Sequence[Library], copied: Iterable[Library]) -> list[str]:
+    """Those that the image's files take from its libraries, as native/build/rebind.c needs them."""
+    from kernyard.build.libraries import is_libc
+
+    users = [*parts.binaries, *(x for x in parts.libraries if not x.is_shared), *(x.binary for x in copied)]
+    offered = [x.binary.symbols for x in libraries if not is_libc(x.name)]
+    used = {name for binary in users for name in binary.symbols.undefined}
+    names = {name for name in used if any(name in x.functions or name in x.variables for x in offered)}
+    is_plain, allocates = re.compile(r"[\w$.]+").fullmatch, re.compile(_ALLOCATES).fullmatch
+    return sorted(
+        (name for name in names - _PRINTERS if is_plain(name) and not allocates(name)), key=str.encode
+    )
 
 
 def _any_matches(pattern: str, names: Iterable[str]) -> bool:
@@ -165,6 +190,9 @@ def loader_error(image: Image, message: str) -> LoadError:
     """From the dynamic loader's message, which is about the cache's files."""
     if symbol := message.partition("undefined symbol: ")[2]:
         message = f"undefined symbol: {symbol}; name its library in libraries=, or give it in imports="
+    elif called := re.fullmatch(r"a constructor calls import (\d+)", message):
+        name = image.interface.imports[int(called[1])].name
+        message = f"a constructor calls the import {name}, before it can be reached; call it from ky_init"
     return LoadError(f"{image.request.label}: {message}")
 
 

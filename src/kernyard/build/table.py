@@ -161,6 +161,10 @@ class Generator:
     def symbol(self, name: str, is_function: bool) -> str:
         """A symbol under a name of ours, which cannot clash with a built-in's prototype."""
         declarator = "void @(void)" if is_function else "char @[]"
+        if "@" in name:  # a version, whose mark must not be taken for that of our name
+            ours = self.define("symbol", f"extern {declarator}; /* {name.replace('@', ' ')} */")
+            self.lines.append(f'__asm__(".symver {ours}, {name}");')
+            return ours
         return self.define("symbol", f'extern {declarator} __asm__("{name}");')
 
 
@@ -173,7 +177,7 @@ class Adapter:
     """Stands for an export that is no C function of its own name and signature."""
 
     symbol: str
-    thunk: Callable[[Generator], str]
+    thunk: Callable[[Generator], str] | None = None  # by default that of its signature
 
 
 def generate_table(
@@ -185,7 +189,8 @@ def generate_table(
     thunks = [generator.thunk(hook_type)] * 2
     functions = [name if name in hooks else None for name in ("ky_init", "ky_fini")]
     for name in interface.export_numbers:
-        if adapter := adapters.get(name):
+        adapter = adapters.get(name)
+        if adapter and adapter.thunk:
             thunks.append(adapter.thunk(generator))
         else:
             thunks.append(generator.thunk(interface.signature(name) or hook_type))

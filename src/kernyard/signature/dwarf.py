@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Container, Iterator
 from dataclasses import replace
 from typing import Any
@@ -32,6 +33,8 @@ _KINDS: dict[int, ScalarKind] = {  # by DW_ATE_*
 _POINTERS = ("DW_TAG_pointer_type", "DW_TAG_reference_type", "DW_TAG_rvalue_reference_type")
 _ALIASES = ("DW_TAG_typedef", "DW_TAG_volatile_type", "DW_TAG_restrict_type", "DW_TAG_atomic_type")
 _STRUCTS = ("DW_TAG_structure_type", "DW_TAG_union_type", "DW_TAG_class_type")
+_C, _CXX = (0x1, 0x2, 0xC, 0x1D, 0x2C, 0x3E), (0x4, 0x19, 0x1A, 0x21, 0x2A, 0x2B, 0x3A)  # DW_LANG_*
+_BIG_ENDIAN = 1  # DW_END_big
 _ASSEMBLER = 0x8001  # DW_LANG_Mips_Assembler: such units claim that functions take nothing
 
 
@@ -41,7 +44,10 @@ def read_dwarf(dwarf: Any, functions: Container[str], variables: Container[str])
     reader = _Reader()
     for unit in dwarf.iter_CUs():
         top = unit.get_top_DIE()
-        if _value(top, "language") == _ASSEMBLER:
+        if _value(top, "language") == _ASSEMBLER or _has_no_types(top):
+            continue
+        if language := _foreign_language(top):
+            found.functions.update(_foreign_functions(top, functions, language))
             continue
         for entry in _top_level(top):
             if entry.tag not in ("DW_TAG_subprogram", "DW_TAG_variable") or _value(entry, "declaration"):
@@ -62,9 +68,44 @@ def read_dwarf(dwarf: Any, functions: Container[str], variables: Container[str])
     return found
 
 
+def _has_no_types(unit: Any) -> bool:
+    """With -g1, gcc describes every function as taking and returning nothing."""
+    levels = re.findall(rb" -g(?:gdb)?(\d?)(?= |$)", _value(unit, "producer", b""))
+    return bool(levels[-1:] == [b"1"])
+
+
+def _foreign_language(unit: Any) -> str | None:
+    """Its types may look like C's, while arguments are passed and arrays are ordered otherwise."""
+    from elftools.dwarf.descriptions import describe_attr_value
+
+    if _value(unit, "producer", b"").startswith(b"zig"):  # it claims to be C
+        return "Zig"
+    if _value(unit, "language", 1) in (*_C, *_CXX):
+        return None
+    described = describe_attr_value(unit.attributes["DW_AT_language"], unit, 0)
+    named = re.search(r"\((.+)\)", described)
+    return named[1] if named and "unknown" not in named[1] else "another language than C"
+
+
+def _foreign_functions(unit: Any, wanted: Container[str], language: str) -> Iterator[tuple[str, Signature]]:
+    problem = f"its debug information is of {language}; declare it in C with signatures="
+    for entry in _top_level(unit):
+        symbol = _value(entry, "linkage_name", b"").decode(errors="replace") or _name(entry)
+        if entry.tag == "DW_TAG_subprogram" and not _value(entry, "declaration") and symbol in wanted:
+            yield symbol, rules.unbindable(symbol, problem)
+
+
+def _is_swapped(member: Any) -> bool:
+    """Whether it holds numbers of the other byte order."""
+    entry = _target(member)
+    while entry is not None and entry.tag in (*_ALIASES, "DW_TAG_const_type", "DW_TAG_array_type"):
+        entry = _target(entry)
+    return entry is not None and _value(entry, "endianity") == _BIG_ENDIAN
+
+
 def _top_level(parent: Any) -> Iterator[Any]:
     for entry in parent.iter_children():
-        if entry.tag == "DW_TAG_namespace":
+        if entry.tag in ("DW_TAG_namespace", "DW_TAG_module"):
             yield from _top_level(entry)
         else:
             yield entry
@@ -147,6 +188,9 @@ class _Reader:
                 shape = flatten_array(self.type_of(declared)[0])[1]
                 extents = (None, *shape) if shape and all(shape) else ()
             parameters.append(Parameter(_name(child) or None, self.type_of(child)[0], extents))
+        is_old_style = not _value(entry, "prototyped") and _value(entry.cu.get_top_DIE(), "language") in _C
+        if is_old_style and any(each.type == Scalar("float", 4) for each in parameters):
+            problem = "it is defined in the old style, so it takes doubles; declare it with signatures="
         text = _spell(entry, declarator)
         return Signature("", self.type_of(entry)[0], tuple(parameters), text, problem)
 
@@ -207,6 +251,8 @@ class _Reader:
             return Void(f"struct {name}")
         if name.startswith("complex<"):
             return Scalar("complex", size)
+        if any(member.tag == "DW_TAG_member" and _is_swapped(member) for member in entry.iter_children()):
+            return Unsupported(rules.FOREIGN_ORDER)
         struct = StructType(name, size, _value(entry, "alignment", 0), entry.tag == "DW_TAG_union_type")
         if name:
             self.structs.setdefault(name, struct)

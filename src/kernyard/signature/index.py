@@ -45,8 +45,9 @@ def _unescape(name: str) -> str:
 
 
 class Index:
-    def __init__(self, scan: Scan) -> None:
+    def __init__(self, scan: Scan, may_swap_bytes: bool = False) -> None:
         self._chunks = scan.chunks
+        self.may_swap_bytes = may_swap_bytes or scan.may_swap_bytes
         self._parser = c_parser.CParser()
         self._parsed: dict[int, list[Any]] = {}
         self._names: dict[int, list[str]] = {}
@@ -106,8 +107,8 @@ class Index:
 
     @cached_property
     def labels(self) -> dict[str, str]:
-        """The symbol of each of the user's functions that has another one than its name."""
-        chunks = [chunk for chunk in self._chunks if not chunk.is_system and chunk.label]
+        """The symbol of each function that has another one than its name."""
+        chunks = [chunk for chunk in self._chunks if "asm" in chunk.raw and chunk.label]
         return {found[1]: c.label for c in chunks if c.label and (found := _CALLED.search(c.text))}
 
     def functions(self, wanted: Container[str] | None) -> Iterator[tuple[str, Chunk]]:

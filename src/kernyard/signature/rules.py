@@ -30,6 +30,7 @@ from kernyard.signature.model import (
 READS, WRITES, STRING = 1, 2, 4  # as in native/core/abi.h
 _LARGEST_CLASSIFIED = 16  # up to this size, x86-64 picks a struct's registers by its members
 _TOO_DEEP = f"a struct that is nested over {MAX_NESTING} levels deep"
+FOREIGN_ORDER = "a struct of the other byte order; take it as bytes"
 FOREIGN_LONG_DOUBLE = "a long double whose format NumPy lacks on this machine (use double)"
 
 
@@ -81,6 +82,8 @@ def _problems(signature: Signature) -> Iterator[str]:
         for reason in _passing_problems(parameter.type):
             yield f"{label} is {reason}"
         type_ = parameter.type
+        if isinstance(type_, PointerType) and type_.to == Unsupported(FOREIGN_ORDER):
+            yield f"{label} points to {FOREIGN_ORDER}"
         if parameter.out or parameter.extents:
             if not isinstance(type_, PointerType) or isinstance(type_.to, Signature):
                 yield f"{label} has KY_OUT or an extent, but does not point to data"

@@ -19,17 +19,17 @@ _STRUCTURE = re.compile(
     r"""[{};]|"(?:(?<=R")([^\s()\\]{0,16})\((?s:.*?)\)\1"|(?:\\.|[^"\\\n])*")"""
     r"""|'(?:\\.[^'\n]{0,8}|[^'\\\n]{1,4})'"""
 )
-_SCOPE = re.compile(r'\s*(?:extern\s*"(C|C\+\+)"|(?:inline\s+)?namespace\b\s*([\w:]*)[^;]*?)\s*\Z')
+_SCOPE = re.compile(r'\s*(?:extern\s*"(C|C\+\+)"|(?:inline\s+)?namespace\b\s*([\w:\\]*)[^;]*?)\s*\Z')
 _HAS_TAG = re.compile(r"\b(?:struct|union|enum|class)\b")
 _HAS_TYPE = re.compile(r"\btypedef\b|\busing\b|\{")
-_TAG_HEAD = re.compile(r"\b(?:struct|union|enum|class)\b[\w\s]*(?::[^{]*)?\Z")
+_TAG_HEAD = re.compile(r"\b(?:struct|union|enum|class)\b[\w\s\\$]*(?::[^{]*)?\Z")
 _DECORATION = re.compile(
     r"\b(?:__attribute__|__attribute|__asm__|__asm|asm|__declspec|_Alignas|alignas|noexcept|throw)\s*\("
 )
 _ATTRIBUTE = re.compile(r"\b__attribute(?:__)?\s*\(\s*\(")
 _BRACKETED = re.compile(r"\[\[(.*?)\]\]")
 _ATTRIBUTE_NAME = re.compile(r",\s*(?:\w+::)?(\w+)")
-_LABEL = re.compile(r'\)\s*(?:__asm__|__asm|asm)\s*\(([\s"\w$]+)\)')
+_LABEL = re.compile(r'\)\s*(?:__asm__|__asm|asm)\s*\(([\s"\w$@.]+)\)')
 _UNIVERSAL_CHARACTER = re.compile(r"\\U(000[0-9a-f]{5})")  # as gcc spells the letters of `größe`
 _NOISE = re.compile(
     r'\[\[.*?\]\]|\bextern\s*"C(?:\+\+)?"|\b(?:__extension__|__restrict__|__restrict|restrict'
@@ -76,7 +76,7 @@ class Chunk:
     def label(self) -> str | None:
         """The symbol that it gives its function with `asm("name")`."""
         found = _LABEL.search(self.raw) if "asm" in self.raw else None
-        return re.sub(r'["\s]', "", found[1]) if found else None
+        return re.sub(r'["\s]', "", found[1]).replace("@@", "@") if found else None
 
     @cached_property
     def text(self) -> str:
@@ -102,6 +102,7 @@ class Scan:
     chunks: list[Chunk]
     files: dict[str, bool]  # each file that was read, and whether it is a system header
     namespaces: list[str]  # those of the user's
+    may_swap_bytes: bool  # whether gcc may give some struct the other byte order
 
 
 def scan(preprocessed: str, is_cxx: bool) -> Scan:
@@ -130,7 +131,7 @@ def scan(preprocessed: str, is_cxx: bool) -> Scan:
         if "\\U" in raw:
             raw = _UNIVERSAL_CHARACTER.sub(lambda code: chr(int(code[1], 16)), raw)
         chunks.append(Chunk(raw, (start, end), file, is_system, is_cxx, has_c_linkage, is_in_namespace))
-    return Scan(text, chunks, files, list(namespaces))
+    return Scan(text, chunks, files, list(namespaces), "scalar_storage_order" in preprocessed)
 
 
 def types_only(preprocessed: str, scanned: Scan, keep_prototypes: bool) -> str:

@@ -349,6 +349,9 @@ class _Builder:
             return Scalar("int" if is_signed else "uint", size, members=members)
         if self._is_cxx and not self._must_ask(f"__is_trivially_copyable({spelled})"):
             raise UnreadableError(f"the class {node.name}, which cannot be copied as bytes")
+        # No address can be taken of a number in a struct of the other byte order.
+        if self._index.may_swap_bytes and not all([self._ask(x) for x in _addresses(node, place)]):  # noqa: C419
+            raise UnreadableError(rules.FOREIGN_ORDER)
         alignment = self._must_ask(f"__alignof__({spelled})")
         struct = StructType(node.name or "", size, alignment, isinstance(node, c_ast.Union))
         self._unfilled.append((struct, node, place))
@@ -385,6 +388,16 @@ def _members(node: Any, depth: int) -> Iterator[Any]:
         inner: Any = getattr(member, "type", None)
         if getattr(inner, "decls", None) and inner.name is None and depth < MAX_NESTING:
             yield from _members(inner, depth + 1)
+
+
+def _addresses(struct: Any, place: str) -> Iterator[str]:
+    """A question for each member, or for its first element."""
+    for member in _members(struct, 0):
+        declarator, element = member.type, ""
+        while isinstance(declarator, c_ast.ArrayDecl):
+            declarator, element = declarator.type, element + "[0]"
+        if member.bitsize is None:
+            yield f"sizeof(&{place}.{member.name}{element})"
 
 
 def _unnamed(function: Any) -> str:

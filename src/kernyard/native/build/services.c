@@ -2,7 +2,8 @@
  *
  * With KY_STATIC_CORE the image contains the core. Otherwise it reaches the core of the
  * process that loaded it, and constructors, which run before the loader can tell it where
- * that is, get one thread and nothing else. */
+ * that is, get one thread and nothing else. If one reports an error or calls an import, the
+ * load fails. */
 #pragma GCC visibility push(default)
 #include "../include/kernyard.h"
 #pragma GCC visibility pop
@@ -10,11 +11,20 @@
 #ifdef KY_STATIC_CORE
 #include "../core/core.h"
 #define CONNECTED 1
+#define FAIL_EARLY(print, ...) ((void)0)
 #define CORE(name, ...) ky_core_##name(ky_image_table.module, ##__VA_ARGS__)
 #else
+#include <stdio.h>
+
 #include "../core/abi.h"
 #define CONNECTED (ky_image_table.services != NULL)
 #define CORE(name, ...) ky_image_table.services->name(ky_image_table.module, ##__VA_ARGS__)
+
+static char early_failure[256];
+#define FAIL_EARLY(print, ...) ((void)(*early_failure || print(early_failure, sizeof early_failure, __VA_ARGS__)))
+
+const char *ky_get_early_failure(void);
+const char *ky_get_early_failure(void) { return early_failure; }
 
 ky_table *ky_get_table(void);
 ky_table *ky_get_table(void) { return &ky_image_table; }
@@ -24,6 +34,7 @@ void ky_error(const char *format, ...) {
     va_list arguments;
     va_start(arguments, format);
     if (CONNECTED) CORE(error, format, arguments);
+    else FAIL_EARLY(vsnprintf, format, arguments);
     va_end(arguments);
 }
 
@@ -47,4 +58,5 @@ void *ky_workspace(size_t bytes, size_t alignment) { return CONNECTED ? CORE(wor
 
 void ky_call_import(uint32_t id, const ky_prototype *prototype, ky_slot *frame) {
     if (CONNECTED) CORE(import, id, prototype, frame);
+    else FAIL_EARLY(snprintf, "a constructor calls import %u", (unsigned)id);
 }
