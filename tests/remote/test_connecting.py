@@ -15,6 +15,9 @@ from support.system import require_program
 
 import kernyard as ky
 from kernyard.build import cache
+from kernyard.build.pipeline import build
+from kernyard.build.request import make_request
+from kernyard.build.shared import MAIN, SharedLinker
 from kernyard.build.toolchain import native_toolchain
 from kernyard.targets.agent.program import build_agent
 from kernyard.targets.remote.bootstrap import AGENT_SOURCES
@@ -194,7 +197,8 @@ def test_ssh_says_why_it_cannot_log_in(server):
 
 def test_the_users_config_and_jump_host_apply(server, tmp_path):
     settings = [option[2:] for option in server.ssh_options()[2:]]
-    lines = ["Host board", "ProxyJump gateway", "RequestTTY force", "RemoteCommand false", "Host *"]
+    lines = ["Host board", "ProxyJump gateway", "RequestTTY force", "RemoteCommand false"]
+    lines += ["SessionType none", "StdinNull yes", "ForkAfterAuthentication yes", "Host *"]
     (tmp_path / "config").write_text(
         "\n".join([*lines, "HostName 127.0.0.1", f"Port {server.port}", *settings])
     )
@@ -282,6 +286,24 @@ def test_a_glibc_that_is_newer_than_the_compiler_can_be_built_for(tmp_path):
     assert "999" not in toolchain.c[3]
     (tmp_path / "a.c").write_text("#include <stdio.h>\n__GLIBC_MINOR__")
     assert 36 <= int(toolchain.run([*toolchain.c, "-E", "-P", str(tmp_path / "a.c")]).split()[-1]) < 999
+
+
+@pytest.mark.parametrize("platform", ["x86_64-linux-gnu.2.17", "arm-linux-gnueabihf.2.17"])
+def test_the_usual_headers_compile_and_link_for_the_oldest_glibc(platform):
+    headers = """assert complex ctype dlfcn errno fcntl fenv float inttypes limits locale math pthread sched
+        semaphore setjmp signal stdatomic stdio stdlib string sys/mman sys/stat time unistd wchar""".split()
+    source = "".join(f"#include <{name}.h>\n" for name in headers)
+    source += """static void *same(void *p) { return p; }
+        long f(char *s, double x) {
+            int i; pthread_t thread; struct stat status; struct timespec now;
+            sscanf(s, "%d", &i); pthread_create(&thread, 0, same, 0); pthread_join(thread, 0);
+            stat(s, &status); clock_gettime(0, &now); fcntl(i, F_GETFD); fesetround(i); assert(s);
+            return strtol(s, 0, 0) + isalpha(i) + pow(x, x) + fmod(x, i) + cabs(cexp(x)) + !dlsym(0, s);
+        }"""
+    request = make_request(source.encode(), flags=["-D_GNU_SOURCE"])
+    image = build(request, named_platform(platform).toolchain(), SharedLinker())
+    needed = subprocess.check_output(["readelf", "-V", image.path(MAIN)], text=True)
+    assert max(map(int, re.findall(r"GLIBC_2\.(\d+)", needed))) == 17
 
 
 def test_a_glibc_of_unknown_version_gets_files_that_need_only_the_oldest(load, tmp_path):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 import shlex
+import subprocess
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -24,6 +25,8 @@ _SSH = re.compile(
 )
 # What a config may ask for interactive logins, and what would disturb a byte stream.
 _SSH_SETTINGS = ("RemoteCommand=none", "ClearAllForwardings=yes", "PermitLocalCommand=no")
+# What would take the agent's shell or input away. OpenSSH has these from 8.7 on, and refused them before.
+_NEWER_SSH_SETTINGS = ("SessionType=default", "StdinNull=no", "ForkAfterAuthentication=no")
 
 
 @dataclass(frozen=True)
@@ -31,7 +34,7 @@ class Options:
     spec: str
     command: tuple[str, ...]  # starts a shell there, which reads its standard input
     is_cpu_native: bool
-    confine: bool | None
+    confine: bool
     directory: str | None
     link_seconds: float
     login_seconds: float
@@ -52,6 +55,16 @@ def _checked_words(words: object, name: str) -> tuple[str, ...]:
     return tuple(_checked_text(word, name) for word in words)
 
 
+def _newer_settings() -> tuple[str, ...]:
+    """Those that this machine's ssh knows. With -G it only prints its settings."""
+    command = ["ssh", "-G", "-F", os.devnull, *(f"-o{each}" for each in _NEWER_SSH_SETTINGS), "localhost"]
+    try:
+        done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, check=False)
+    except OSError:  # the link will say that ssh is missing
+        return ()
+    return () if done.returncode else _NEWER_SSH_SETTINGS
+
+
 def _ssh_command(spec: str, ssh_options: Sequence[str]) -> tuple[str, ...]:
     match = _SSH.fullmatch(spec)
     if match is None or not 0 < int(match["port"] or 22) < 1 << 16:
@@ -64,7 +77,7 @@ def _ssh_command(spec: str, ssh_options: Sequence[str]) -> tuple[str, ...]:
         *(("-l", match["user"]) if match["user"] else ()),
         *(("-p", match["port"]) if match["port"] else ()),
         *ssh_options,  # ssh takes the first value of a setting, so these win over those below
-        *(f"-o{setting}" for setting in _SSH_SETTINGS),
+        *(f"-o{setting}" for setting in (*_SSH_SETTINGS, *_newer_settings())),
         *("-T", "-x", "--", match["name"] or match["address"]),
         "exec sh",  # means the same to every login shell
     )
@@ -94,7 +107,7 @@ def checked_options(
     if extra and spec.startswith("exec:"):
         raise ArgumentError(f"ssh_options is for ssh:// targets; put the arguments into {spec!r} itself")
     if confine is not None and not isinstance(confine, bool):
-        raise ArgumentError(f"confine is {confine!r}, but must be True, False or None")
+        raise ArgumentError(f"confine is {confine!r}, but must be True or False")
     try:
         seconds = _LINK_SECONDS if link_timeout is None else checked_timeout(link_timeout) or 1e9
     except ArgumentError as error:
@@ -104,7 +117,7 @@ def checked_options(
         spec,
         _exec_command(spec) if spec.startswith("exec:") else _ssh_command(spec, extra),
         checked_cpu(cpu),
-        confine,
+        confine is not False,
         None if directory is None else _checked_text(directory, "directory"),
         seconds,
         _LOGIN_SECONDS_AT_A_TERMINAL if may_prompt else seconds,
