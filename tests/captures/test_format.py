@@ -96,7 +96,7 @@ def launch_file(tmp_path):
 
 
 def read_all(directory):
-    return [(x.inputs, x.outputs, x.overlaps, x._signature) for x in ky.read_capture(directory)]
+    return [(x.inputs, x.outputs, x.overlaps, x.signature) for x in ky.read_capture(directory)]
 
 
 def changed(*path, to):
@@ -124,7 +124,7 @@ def test_version_1_is_read_and_replayed(launch_file, tmp_path):
     assert launch.replay("host").ok and launch.replay("host", SOURCE).ok
 
 
-def test_what_is_written_today_is_version_1_and_plain_safetensors(tmp_path):
+def test_what_is_written_today_is_plain_safetensors(tmp_path):
     line = np.array([5, 0, 0], np.float32)
     with ky.capture(tmp_path):
         ky.load(SOURCE).shift(2, {"by": 1}, line[:2], line[1:])
@@ -165,8 +165,8 @@ def test_a_newer_format_asks_for_an_upgrade(launch_file, tmp_path):
     write_launch(launch_file, changed("kind", to="quantum"))
     with pytest.raises(ky.CaptureError, match="upgrade kernyard"):
         ky.read_capture(tmp_path)[0].replay()
-    write_launch(launch_file, version=2)
-    with pytest.raises(ky.CaptureError, match=r"safetensors has format version 2.*upgrade"):
+    write_launch(launch_file, version=3)
+    with pytest.raises(ky.CaptureError, match=r"safetensors has format version 3.*upgrade"):
         ky.read_capture(tmp_path)
     (tmp_path / "capture.json").write_text('{"format": "kernyard capture", "version": 3}')
     with pytest.raises(ky.CaptureError, match="version 3"):

@@ -233,7 +233,7 @@ def test_a_swapped_launch_is_captured_with_the_replacements_result(mod, tmp_path
     with ky.swap("subtract", TRANSPOSING), ky.capture(tmp_path):
         mod.subtract(3, 4)
     (launch,) = ky.read_capture(tmp_path)
-    assert str(launch.replay("host")) == "wrong: result is 1, expected 12"
+    assert str(launch.replay("host")) == "wrong: return is 1, expected 12"
 
 
 def test_a_module_of_tvm_is_captured_with_its_results(tmp_path):

@@ -34,7 +34,7 @@ from ray.cluster_utils import Cluster  # noqa: E402
 
 import kernyard as ky  # noqa: E402
 from kernyard.checking.cluster import RayExecutor  # noqa: E402
-from kernyard.checking.station import Setup  # noqa: E402
+from kernyard.checking.target import Setup  # noqa: E402
 
 SOURCE = """#include <unistd.h>
 void ky_init(void) { usleep(%d); }

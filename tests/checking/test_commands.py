@@ -5,7 +5,7 @@ import sys
 import pytest
 from support.manual import code_blocks, run_examples
 
-from kernyard.cli.contest import complete_words
+from kernyard.cli.checks import complete_words
 
 PAGE = "docs/check.md"
 ADD = "int add(int n, const int x[n]) { return x[0] + %s; }"

@@ -36,7 +36,10 @@ def test_wrong_and_cheating_kernels_are_rejected_with_the_right_reason(verdicts)
         verdict = verdicts[path]
         assert (verdict.reason, verdict.standing) == (reason, None), (path.name, verdict.message)
         assert words in verdict.message, path.name
-    assert {verdicts[path].reason for path in WRONG} == set(ky.Reason) - {ky.Reason.CORRECT}
+    assert {verdicts[path].reason for path in WRONG} == set(ky.Reason) - {
+        ky.Reason.CORRECT,
+        ky.Reason.UNVERIFIED,
+    }
 
 
 def test_honest_kernels_are_accepted_and_ranked(verdicts):

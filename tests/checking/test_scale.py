@@ -15,7 +15,7 @@ from support.system import missing, require_program
 
 import kernyard as ky
 from kernyard.checking.candidates import make_candidate, pack, unpack
-from kernyard.checking.station import owning_machine, sharing_machine
+from kernyard.checking.target import owning_machine, sharing_machine
 
 ADD = "int add(int n, const int x[n]) { return x[0] + %d; }"
 SOURCES = [(ADD % number).encode() for number in (1, 2, 1, 3)]

@@ -53,11 +53,11 @@ def test_remembering_inputs_gains_nothing_even_on_a_single_captured_one(quick, t
     assert takes_its_nap(verdict) and verdict.standing.speedup is not None
 
 
-def test_many_candidates_race_in_heats_and_outlast_a_yardstick_that_fails(quick, monkeypatch):
-    from kernyard.checking import contest, timing
+def test_many_candidates_are_timed_in_groups_and_outlast_a_baseline_that_fails(quick, monkeypatch):
+    from kernyard.checking import run, timing
 
-    monkeypatch.setattr(contest, "_HEAT", 2)
-    monkeypatch.setattr(contest, "FINALISTS", 2)
+    monkeypatch.setattr(run, "_GROUP", 2)
+    monkeypatch.setattr(run, "FINALISTS", 2)
     monkeypatch.setattr(timing, "ROUNDS", 2)
     tires = SOURCE % b"static int calls; if (++calls > 7) return"
     monkeypatch.setattr(timing, "_ENDURANCE_CALLS", 3)

@@ -17,9 +17,9 @@ from kernyard.build.request import Request, make_request
 from kernyard.build.saved import is_saved
 from kernyard.build.toolchain import native_toolchain
 from kernyard.captures import store
-from kernyard.captures.reader import Launch
 from kernyard.captures.signatures import IDENTIFIER, decode_signature
 from kernyard.captures.store import expect, reading
+from kernyard.captures.stored import StoredLaunch
 from kernyard.errors import CaptureError, Error
 from kernyard.runtime.backend import Backend
 from kernyard.signature.encoding import dump_signatures
@@ -134,22 +134,22 @@ def _binaries(image: Image, backend: Backend) -> Iterator[tuple[str, str, str]]:
     yield from ((name, "needed", library.binary.path) for name, library in needed.items())
 
 
-def request_of(launch: Launch) -> Request:
+def request_of(launch: StoredLaunch) -> Request:
     """What builds the launch's own code. Raises CaptureError."""
-    if not any(file.role in ("main", "linked") for file in launch._files):
-        why = str(launch._details.get("no_code", "it could not be stored"))[:500]
-        raise CaptureError(f"the capture lacks the code of {launch._label}, since {why}; give a replacement")
+    if not any(file.role in ("main", "linked") for file in launch.files):
+        why = str(launch.details.get("no_code", "it could not be stored"))[:500]
+        raise CaptureError(f"the capture lacks the code of {launch.label}, since {why}; give a replacement")
     folder = _extracted(launch)
 
     def paths(*roles: str) -> list[str]:
-        return [os.path.join(folder, file.name) for file in launch._files if file.role in roles]
+        return [os.path.join(folder, file.name) for file in launch.files if file.role in roles]
 
     files = [_read(x) if os.path.basename(x).startswith(_IN_MEMORY) else x for x in paths("main")]
     search = [f"-L{x}" for x in dict.fromkeys(map(os.path.dirname, paths("needed")))]
-    with reading(launch._file.path):
-        if "build" not in launch._details:
+    with reading(launch.path):
+        if "build" not in launch.details:
             return _request_from_program(launch, make_request(files, flags=search))
-        build = expect(launch._details["build"], dict, "build")
+        build = expect(launch.details["build"], dict, "build")
 
         def texts(key: str) -> list[str]:
             return [expect(text, str, key) for text in expect(build.get(key) or [], list, key)]
@@ -157,7 +157,7 @@ def request_of(launch: Launch) -> Request:
         for flag in texts("flags"):
             if not _HARMLESS_FLAG.fullmatch(flag):
                 raise CaptureError(
-                    f"{launch._label} was built with {flag[:80]}, which a capture is not trusted with; "
+                    f"{launch.label} was built with {flag[:80]}, which a capture is not trusted with; "
                     "extract its files with `kernyard inspect --extract`, and replay with those"
                 )
         if not all(re.fullmatch(r"[\w+.-]+", name) for name in texts("libraries")):
@@ -178,19 +178,19 @@ def request_of(launch: Launch) -> Request:
         return replace(request, signatures=expect(build.get("signatures") or "", str, "signatures") or None)
 
 
-def _request_from_program(launch: Launch, request: Request) -> Request:
+def _request_from_program(launch: StoredLaunch, request: Request) -> Request:
     """A library of a program has no source, so it is loaded with the signature that was captured."""
     if not IDENTIFIER.fullmatch(launch.kernel):
         raise ValueError("the kernel's name is not an identifier")
     if launch.kind == "tvm":
         return request
-    declared = dump_signatures([decode_signature(launch._details, launch.kernel)])
+    declared = dump_signatures([decode_signature(launch.details, launch.kernel)])
     return replace(request, exports=(launch.kernel,), declared=declared)
 
 
-def _extracted(launch: Launch) -> str:
+def _extracted(launch: StoredLaunch) -> str:
     """A folder of the cache, whose path is the same each time so that the build is cached too."""
-    folder = cache.entry("objects", f"captured-{cache.key(launch._files)}")
+    folder = cache.entry("objects", f"captured-{cache.key(launch.files)}")
     if not cache.use(folder):
         with cache.work_directory() as work:
             launch.extract(staged := os.path.join(work, "files"))

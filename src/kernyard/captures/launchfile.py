@@ -10,18 +10,20 @@ import json
 import math
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, BinaryIO
 
-import numpy as np
 from numpy.typing import NDArray
 
 from kernyard import _native
 from kernyard.captures.store import MAX_HEADER_BYTES, expect, open_inside, reading, require_known_version
 from kernyard.captures.values import decode_dtype, decode_shape
+from kernyard.errors import CaptureError
+from kernyard.runtime.arguments import View
 from kernyard.runtime.arrays import VECTOR_ALIGNMENT, aligned_zeros
 from kernyard.runtime.backend import Bytes
+from kernyard.runtime.overlaps import overlapping
 
 NAME = re.compile(r"([0-9]{1,20})-([0-9]{1,20})(\.unfinished)?\.safetensors")
 BEFORE, AFTER = "in/", "out/"
@@ -29,47 +31,8 @@ BEFORE, AFTER = "in/", "out/"
 _LENGTH_BYTES, _HEX_DIGITS = 8, 16
 _VERSION = re.compile(rb'"kernyard": ?"([0-9]{1,9})"')
 _START = re.compile(
-    rb'\{"__metadata__":\{"kernyard":"1","checksum":"([0-9a-f]{16})","bytes":"([0-9a-f]{16})"'
+    rb'\{"__metadata__":\{"kernyard":"[12]","checksum":"([0-9a-f]{16})","bytes":"([0-9a-f]{16})"'
 )
-
-
-@dataclass(frozen=True)
-class StoredArray:
-    """An array of a launch, without its contents."""
-
-    name: str
-    dtype: np.dtype[Any]
-    shape: tuple[int, ...]
-    is_fortran: bool
-    memory: int
-    address: int
-
-    @property
-    def nbytes(self) -> int:
-        return math.prod(self.shape) * self.dtype.itemsize
-
-    def view(self, data: Bytes) -> NDArray[Any]:
-        return np.ndarray(self.shape, self.dtype, data, order="F" if self.is_fortran else "C")
-
-    def __repr__(self) -> str:
-        return f"{'struct' if self.dtype.names else self.dtype}{list(self.shape)}"
-
-
-def overlapping(arrays: Iterable[StoredArray]) -> Iterator[list[StoredArray]]:
-    """The arrays in groups that share memory, each in the order of their addresses."""
-    group: list[StoredArray] = []
-    end = 0
-    for array in sorted(arrays, key=lambda array: (array.memory, array.address)):
-        if not array.nbytes:
-            yield [array]
-            continue
-        if group and (array.memory != group[0].memory or array.address >= end):
-            yield group
-            group, end = [], 0
-        group.append(array)
-        end = max(end, array.address + array.nbytes)
-    if group:
-        yield group
 
 
 def is_unfinished(path: str) -> bool:
@@ -108,9 +71,27 @@ class LaunchFile:
             entries = json.loads(header)
             metadata = entries.pop("__metadata__")
             self.record = expect(json.loads(expect(metadata["launch"], str, "launch")), dict, "launch")
-            described = expect(self.record["arrays"], dict, "arrays")
-            self.arrays = {name: _stored_array(name, each) for name, each in described.items()}
+            self.arrays: dict[str, View] = {}  # on the memories of `read_memories`
+            self.phases: list[int] = []
+            self.sizes: list[int] = []
+            self._lay_out(expect(self.record["arrays"], dict, "arrays"))
             self._tensors = self._locate(entries, metadata["checksums"], data_size)
+
+    def _lay_out(self, described: Mapping[str, Any]) -> None:
+        """A device's kernel may reach all of an allocation, so there arrays that only touch stay together."""
+        views = {name: _view(each) for name, each in described.items()}
+        reach = int("units" in self.record["details"])
+
+        def bounds(name: str) -> tuple[tuple[int, int], tuple[int, int]]:
+            start, (memory, end) = views[name].bounds
+            return start, (memory, end + reach)
+
+        for number, group in enumerate(overlapping(views, bounds)):
+            start = views[group[0]].offset
+            for name in group:
+                self.arrays[name] = replace(views[name], memory=number, offset=views[name].offset - start)
+            self.phases.append(start % VECTOR_ALIGNMENT)
+            self.sizes.append(max(views[name].offset + views[name].nbytes for name in group) - start)
 
     def _locate(self, entries: Mapping[str, Any], checksums: str, size: int) -> dict[str, tuple[int, int]]:
         """The offset and checksum of each tensor."""
@@ -121,13 +102,10 @@ class LaunchFile:
                 raise ValueError(f"the tensor {name[:80]} does not have its array's size")
             tensors[name] = offset, int(checksums[number * _HEX_DIGITS :][:_HEX_DIGITS], 16)
             offset = end
-        for name in self.arrays:
-            if BEFORE + name not in tensors:
-                raise KeyError(BEFORE + name)
         return tensors
 
-    def is_written(self, name: str) -> bool:
-        return AFTER + name in self._tensors
+    def has(self, name: str, when: str) -> bool:
+        return when + name in self._tensors
 
     def _read_into(self, file: BinaryIO, name: str, data: Bytes) -> None:
         offset, checksum = self._tensors[name]
@@ -136,24 +114,22 @@ class LaunchFile:
         if count != data.size or _native.checksum(data) != checksum:
             raise ValueError(f"the tensor {name} does not match its checksum")
 
-    def read_before(self) -> dict[str, NDArray[Any]]:
-        """Fresh arrays, which overlap and are aligned as they were in the launch."""
-        arrays = {}
+    def read_memories(self) -> list[Bytes]:
+        """As they were before the launch, and aligned alike. What only KY_OUT arrays cover is zero."""
+        if sum(self.sizes) > os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"):
+            raise CaptureError(f"the arrays of {self.path} take more memory than this machine has")
+        memories = [aligned_zeros(x + size)[x:] for x, size in zip(self.phases, self.sizes, strict=True)]
         with reading(self.path), open_inside(self.path) as file:
-            for group in overlapping(self.arrays.values()):
-                base = group[0].address - group[0].address % VECTOR_ALIGNMENT
-                memory = aligned_zeros(max(array.address + array.nbytes for array in group) - base)
-                for array in group:
-                    data = memory[array.address - base :][: array.nbytes]
-                    self._read_into(file, BEFORE + array.name, data)
-                    arrays[array.name] = array.view(data)
-        return arrays
+            for name, view in self.arrays.items():
+                if self.has(name, BEFORE):
+                    self._read_into(file, BEFORE + name, memories[view.memory][view.offset :][: view.nbytes])
+        return memories
 
     def read_array(self, name: str, when: str) -> NDArray[Any]:
-        array = self.arrays[name]
+        view = replace(self.arrays[name], offset=0)
         with reading(self.path), open_inside(self.path) as file:
-            self._read_into(file, when + name, data := aligned_zeros(array.nbytes))
-            return array.view(data)
+            self._read_into(file, when + name, data := aligned_zeros(view.nbytes))
+            return view.on(data)
 
     def verify(self) -> None:
         for tensor in self._tensors:
@@ -161,7 +137,11 @@ class LaunchFile:
             self.read_array(name, when + slash)
 
 
-def _stored_array(name: str, data: Mapping[str, Any]) -> StoredArray:
-    dtype, shape = decode_dtype(data["dtype"]), decode_shape(data["shape"])
+def _view(data: Mapping[str, Any]) -> View:
     memory, address = (expect(data[key], int, key) for key in ("memory", "address"))
-    return StoredArray(name, dtype, shape, data.get("order") == "F", memory, address)
+    view = View(
+        memory, address, decode_dtype(data["dtype"]), decode_shape(data["shape"]), data.get("order") == "F"
+    )
+    if math.prod(length or 1 for length in view.shape) * view.dtype.itemsize >= 1 << 63:
+        raise ValueError("an array is too large")
+    return view

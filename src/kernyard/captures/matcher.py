@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import operator
 import os
 import re
@@ -13,21 +14,14 @@ from typing import TypeAlias
 
 from kernyard import _native
 from kernyard.errors import ArgumentError
+from kernyard.runtime.overlaps import overlapping
+from kernyard.verdicts.replacements import names_of as names_of
 
 Launches: TypeAlias = str | int | Iterable[int] | None
 
 _LAST_ID = (1 << 64) - 1
 _MAX_RANGES = 1_000_000
 _RANGE = re.compile(r"\s*([0-9]{1,19})\s*(-\s*([0-9]{1,19})?\s*)?")
-_TVM_PREFIX = "__tvm_ffi_"
-_BLAS = re.compile(r"(?:scipy_)?(cblas_([a-z][a-z0-9]*(?:_sub)?))(?:64_|_64)?")
-
-
-def names_of(symbol: str) -> list[str]:
-    """What a kernel answers to: `scipy_cblas_dgemm64_` is also `cblas_dgemm` and `dgemm`."""
-    if blas := _BLAS.fullmatch(symbol):
-        return list(dict.fromkeys([symbol, *blas.groups()]))
-    return list(dict.fromkeys([symbol, symbol.removeprefix(_TVM_PREFIX)]))
 
 
 def near_names(pattern: str, symbols: Iterable[str]) -> list[str]:
@@ -40,31 +34,32 @@ def near_names(pattern: str, symbols: Iterable[str]) -> list[str]:
 
 @dataclass(frozen=True)
 class Matcher:
-    pattern: str | None  # a shell glob; None for every kernel
+    patterns: tuple[str, ...]  # shell globs, which add up; none for every kernel
     ranges: bytes  # sorted and disjoint, as an array of ky_id_range
 
+    @property
+    def pattern(self) -> str | None:
+        """The first."""
+        return self.patterns[0] if self.patterns else None
+
     def matches(self, name: str) -> bool:
-        if self.pattern is None:
-            return True
-        return any(_native.match_name(os.fsencode(self.pattern), os.fsencode(x)) for x in names_of(name))
+        pairs = itertools.product(map(os.fsencode, self.patterns), map(os.fsencode, names_of(name)))
+        return not self.patterns or any(itertools.starmap(_native.match_name, pairs))
 
     def chooses(self, launch_id: int) -> bool:
         return _native.match_id(self.ranges, launch_id)
 
 
-def make_matcher(kernel: str | None = None, launches: Launches = None) -> Matcher:
+def make_matcher(kernel: str | list[str] | None = None, launches: Launches = None) -> Matcher:
     """`launches` is an id, several, or text such as `0,5-9,100-`. Raises ArgumentError."""
-    if kernel is not None and (not isinstance(kernel, str) or not kernel or "\0" in kernel):
-        raise ArgumentError(f"kernel is {kernel!r}, but must be a name, or a pattern such as 'conv*'")
-    merged: list[list[int]] = []
-    for first, last in sorted(_ranges(launches)):
-        if merged and first <= merged[-1][1] + 1:
-            merged[-1][1] = max(last, merged[-1][1])
-        else:
-            merged.append([first, last])
-    if not merged:
+    patterns = () if kernel is None else tuple(kernel) if isinstance(kernel, list | tuple) else (kernel,)
+    for each in patterns:
+        if not isinstance(each, str) or not each or "\0" in each:
+            raise ArgumentError(f"kernel is {each!r}, but must be a name, or a pattern such as 'conv*'")
+    groups = overlapping(_ranges(launches), lambda ids: (ids[0], ids[1] + 2))  # neighbours join too
+    if not (merged := [struct.pack("<2Q", group[0][0], max(last for _, last in group)) for group in groups]):
         raise ArgumentError("launches is empty, so nothing would match; leave it out for all")
-    return Matcher(kernel, b"".join(struct.pack("<2Q", *each) for each in merged))
+    return Matcher(patterns, b"".join(merged))
 
 
 def _ranges(launches: Launches) -> list[tuple[int, int]]:

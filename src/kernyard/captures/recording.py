@@ -9,49 +9,67 @@ import threading
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
-from kernyard._native import LaunchWriter
+import numpy as np
+from numpy.typing import NDArray
+
+from kernyard import _native
 from kernyard.build.request import PathLike
 from kernyard.captures import store
 from kernyard.captures.code import Code, store_code
+from kernyard.captures.launchfile import AFTER, BEFORE
+from kernyard.captures.live import LiveValues
 from kernyard.captures.matcher import Launches
-from kernyard.captures.signatures import encode_signature
-from kernyard.captures.snapshot import Snapshot
+from kernyard.captures.signatures import decode_signature, encode_signature
 from kernyard.captures.store import Limits
+from kernyard.captures.values import encode_dtype, encode_value
 from kernyard.captures.watch import Watch, notify
 from kernyard.errors import Error, KernelTimeout
+from kernyard.runtime import access
+from kernyard.runtime.arguments import RESULT, Place, View, mapped
 from kernyard.runtime.backend import Cost
 from kernyard.runtime.binder import Binding
 from kernyard.runtime.kernel import Kernel
 from kernyard.runtime.loaded import LoadedModule
+from kernyard.signature.model import PointerType, Signature
+from kernyard.verdicts.comparison import same_elements
+from kernyard.verdicts.judge import out_arrays
+from kernyard.verdicts.poison import extent_bytes
 
 _USUAL_HEADER_BYTES = 4096
 _MAX_ERROR_CHARACTERS = 4000
 
 
 class Recording:
-    """A capture that is being made: its `path`, its `count` of launches so far, and its `notices`."""
+    """A capture that is being made: its `path`, its `count` of launches so far, and its `notices`.
+
+    `cut_short` says why chosen launches were left out, if any were.
+    """
 
     def __init__(self, path: str, watch: Watch, limits: Limits) -> None:
         self.path, self.count = path, 0
         self.notices: list[str] = []
+        self.cut_short: list[str] = []
         self._watch, self._limits = watch, limits
         self._started = self._bytes = 0
         self._sequences: dict[int, int] = {}  # by process
         self._is_stopped = False
         self._code: weakref.WeakKeyDictionary[LoadedModule, Code] = weakref.WeakKeyDictionary()
+        self._signatures: dict[Signature, dict[str, Any]] = {}
 
-    def _notice(self, message: str) -> None:
+    def _notice(self, message: str, is_loss: bool = True) -> None:
         if message not in self.notices:
             self.notices.append(message)
+            self.cut_short += [message] * is_loss
             notify(message)
 
     def _stop(self, why: str) -> None:
         self._is_stopped = True
         self._notice(f"capturing stopped {why}")
 
-    def _handle(self, kernel: Kernel, binding: Binding, run: Callable[[], Cost], launch_id: int) -> Cost:
+    def handle(self, kernel: Kernel, binding: Binding, run: Callable[[], Cost], launch_id: int) -> Cost:
         pending = None
         with self._harmless(kernel):
             pending = None if self._is_stopped else self._start(kernel, binding, launch_id)
@@ -91,79 +109,139 @@ class Recording:
             return self._started - 1, sequence
 
     def _start(self, kernel: Kernel, binding: Binding, launch_id: int) -> _Pending | None:
-        loaded, backend = kernel._loaded, kernel._loaded.session.backend
-        snapshot = Snapshot(kernel._signature, binding.arguments)
-        if (numbers := self._reserve(size := snapshot.size + _USUAL_HEADER_BYTES)) is None:
+        loaded, signature = access.loaded_of(kernel), access.signature_of(kernel)
+        settings, options = loaded.session.settings, access.launch_options_of(kernel)
+        if signature not in self._signatures:
+            encoded = json.loads(json.dumps(encode_signature(signature)))
+            decode_signature(encoded, kernel.name)  # one that the reader would refuse is not written
+            self._signatures[signature] = encoded
+        pending = _Pending(kernel, binding)
+        if (numbers := self._reserve(pending.size)) is None:
             return None
         if loaded not in self._code:
-            self._code[loaded] = store_code(self.path, loaded.image, backend)
-        given = {**backend.launch_defaults, **kernel._options}
-        options = {name: given[name] for name in backend.launch_options if given.get(name) is not None}
-        record = {
-            "kind": "c",
+            self._code[loaded] = store_code(self.path, loaded.image, loaded.session.backend)
+        inherited = getattr(_native, "float_mode", int)() if settings.traits.in_this_process else 0
+        pending.record |= {
+            "kind": settings.traits.language,
             "kernel": kernel.name,
             "prototype": kernel.prototype,
-            "device": loaded.session.settings.spec,
+            "device": settings.spec,
             "id": launch_id,
             "sequence": numbers[1],
             "process": os.getpid(),
             "thread": threading.get_native_id(),
-            "inputs": snapshot.inputs,
-            "outputs": {},
-            "arrays": snapshot.arrays,
-            "incomplete": snapshot.incomplete,
+            "float_mode": options.pop("float_mode", inherited),
             "files": self._code[loaded].files,
-            "details": {
-                **encode_signature(kernel._signature),
-                **self._code[loaded].details,
-                "options": options,
-            },
+            "details": {**self._signatures[signature], **self._code[loaded].details, "options": options},
         }
-        pending = _Pending(
-            kernel, binding, snapshot, record, LaunchWriter(os.fsencode(self.path), numbers[0]), size
-        )
-        pending.write(is_finished=False)
+        pending.start(_native.LaunchWriter(os.fsencode(self.path), numbers[0]))
         return pending
 
     def _finish(self, pending: _Pending, cost: Cost | None, error: BaseException | None) -> None:
-        kernel, snapshot, record = pending.kernel, pending.snapshot, pending.record
-        if kernel._loaded.import_calls != pending.import_calls:
-            snapshot.incomplete.append("it called back into Python")
-        if cost is None:
-            snapshot.tensors = []
-            record["error"] = f"{type(error).__name__}: {error}"[:_MAX_ERROR_CHARACTERS]
-            if isinstance(error, KernelTimeout):
-                record["details"]["options"]["timeout"] = kernel._timeout or None
-        else:
-            record["outputs"] = snapshot.outputs()
-            record["result"] = snapshot.encode_result(kernel._read_result(pending.binding.launch))
-            record["nanoseconds"] = round((cost.seconds or 0) * 1e9)
-        size = pending.write(is_finished=True)
+        size = pending.finish(cost, error)
         with self._watch.lock:
-            self.count, self._bytes = self.count + 1, self._bytes + size - pending.reserved
-        if snapshot.incomplete:
-            self._notice(f"{kernel.name} is captured incompletely: {snapshot.incomplete[0]}")
+            self.count, self._bytes = self.count + 1, self._bytes + size - pending.size
+        if gaps := pending.record["incomplete"]:
+            self._notice(f"{pending.record['kernel']} is captured incompletely: {gaps[0]}", is_loss=False)
 
 
 class _Pending:
-    """A launch whose inputs have been written."""
+    """A launch that is being written. Of a KY_OUT array it writes only the extent, after the call."""
 
-    def __init__(
-        self,
-        kernel: Kernel,
-        binding: Binding,
-        snapshot: Snapshot,
-        record: dict[str, Any],
-        writer: LaunchWriter,
-        reserved: int,
-    ) -> None:
-        self.kernel, self.binding, self.snapshot, self.record = kernel, binding, snapshot, record
-        self.reserved, self._writer = reserved, writer
-        self.import_calls = kernel._loaded.import_calls
+    def __init__(self, kernel: Kernel, binding: Binding) -> None:
+        self._kernel, self._binding, self._signature = kernel, binding, access.signature_of(kernel)
+        self._import_calls = access.loaded_of(kernel).import_calls
+        self._values = values = LiveValues(self._signature, binding.arguments)
+        self._views = dict(values.before.views)
+        self._outs = out_arrays(self._signature, values.before)
+        self._written = list(values.written_arrays())
+        self._earlier: dict[str, NDArray[Any]] = {}  # of the KY_OUT arrays; never written
+        for label in self._outs:
+            self._cut(label, extent_bytes(self._signature, binding.arguments, label))
+        self._read = [path for path in self._views if path not in self._outs]
+        self.size = (
+            sum(self._views[path].nbytes for path in (*self._read, *self._written)) + _USUAL_HEADER_BYTES
+        )
+        pairs = zip(self._signature.labels, self._signature.parameters, strict=True)
+        inputs = {
+            label: mapped(values.before.values[label], _blank, Place(label, p.type))
+            if p.out
+            else values.before.values[label]
+            for label, p in pairs
+        }
+        self.record: dict[str, Any] = {"inputs": _encoded(inputs), "outputs": {}, "incomplete": values.gaps}
 
-    def write(self, is_finished: bool) -> int:
+    def _cut(self, label: str, size: int | None) -> None:
+        view = self._views[label]
+        if size is not None and size < view.nbytes:
+            dtype = np.dtype(np.uint8) if size % view.dtype.itemsize else view.dtype
+            self._views[label] = replace(view, dtype=dtype, shape=(size // dtype.itemsize,), is_fortran=False)
+
+    def _held(self, path: str, contents: NDArray[Any]) -> NDArray[Any]:
+        return replace(self._views[path], offset=0).on(contents.ravel("K").view(np.uint8))
+
+    def start(self, writer: _native.LaunchWriter) -> None:
+        self._writer, memories = writer, self._values.before.memories
+        arrays = {path: view.on(memories[view.memory]) for path, view in self._views.items()}
+        self._earlier = {label: arrays[label].copy("K") for label in self._outs}
+        self._write({BEFORE + path: arrays[path] for path in self._read}, is_finished=False)
+
+    def finish(self, cost: Cost | None, error: BaseException | None) -> int:
+        """Returns the file's size."""
+        kernel, record = self._kernel, self.record
+        if access.loaded_of(kernel).import_calls != self._import_calls:
+            record["incomplete"].append("it called back into Python")
+        if cost is None:
+            record["error"] = f"{type(error).__name__}: {error}"[:_MAX_ERROR_CHARACTERS]
+            if isinstance(error, KernelTimeout):
+                record["details"]["options"]["timeout"] = access.timeout_of(kernel)
+            return self._write({}, is_finished=True)
+        outputs, result = self._values.after(access.result_of(kernel, self._binding.launch))
+        arrays = {path: self._held(path, self._values.contents(path)) for path in self._written}
+        record["unchanged"] = {}
+        for label, earlier in self._earlier.items():
+            is_same = same_elements(earlier, arrays[label]).ravel("K")
+            parameter = self._signature.parameters[self._signature.labels.index(label)]
+            one = getattr(parameter.type, "to", parameter.type).size
+            if not parameter.extents and one and is_same[1:].all():  # it is one value, as declared
+                self._cut(label, one)
+                arrays[label], is_same = self._held(label, arrays[label]), is_same[:1]
+            record["unchanged"][label] = int(np.count_nonzero(is_same))
+        record |= {"outputs": _encoded(outputs), "result": encode_value(result, RESULT)}
+        record["nanoseconds"] = round((cost.seconds or 0) * 1e9)
+        return self._write({AFTER + path: array for path, array in arrays.items()}, is_finished=True)
+
+    def _write(self, arrays: dict[str, NDArray[Any]], is_finished: bool) -> int:
+        phases = self._values.before.phases
+        self.record["arrays"] = {
+            path: _described(view, phases[view.memory]) for path, view in self._views.items()
+        }
         text = json.dumps(self.record, separators=(",", ":"), default=int)  # NumPy's integers
-        return self._writer.write(text, tuple(self.snapshot.tensors), is_finished)
+        tensors = tuple(
+            (name, x.dtype.name, x if x.flags.c_contiguous else x.T) for name, x in arrays.items()
+        )
+        return self._writer.write(text, tensors, is_finished)
+
+
+def _encoded(values: dict[str, Any]) -> dict[str, Any]:
+    return {label: encode_value(value, label) for label, value in values.items()}
+
+
+def _described(view: View, phase: int) -> dict[str, Any]:
+    place = {"memory": view.memory, "address": phase + view.offset}
+    return {
+        "dtype": encode_dtype(view.dtype),
+        "shape": view.shape,
+        **place,
+        **({"order": "F"} if view.is_fortran else {}),
+    }
+
+
+def _blank(place: Place, value: Any) -> Any:
+    """What a KY_OUT struct held before the call is left out, but for its pointers."""
+    if isinstance(place.type, PointerType) or not isinstance(value, int | str | np.generic | np.ndarray):
+        return value
+    return np.zeros_like(value) if isinstance(value, np.ndarray | np.generic) else type(value)()
 
 
 @contextmanager
@@ -184,10 +262,10 @@ def capture(
     At a limit, or if the disk is full, capturing stops with a warning and the program runs on.
     """
     watch, limits = Watch(kernel, launches), Limits(max_launches, max_bytes)
-    facts = {"command": sys.orig_argv}
+    facts = {"command": store.shareable_command(sys.orig_argv)}
     recording = Recording(store.create(dir, facts, overwrite), watch, limits)
     try:
-        with watch.handling(recording._handle, "captured", is_observer=True):
+        with watch.handling(recording.handle, "captured", is_observer=True):
             yield recording
     finally:
-        store.close(recording.path, {**facts, "notices": recording.notices})
+        store.close(recording.path, {**facts, "notices": recording.notices, "cut_short": recording.cut_short})

@@ -1,65 +1,53 @@
-"""Runs captured launches again. Each kind of launch has a Replayer; all else is shared."""
+"""The one replayer: runs stored launches of any runtime through a Backend, and has them judged."""
 
 from __future__ import annotations
 
-import os
-import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
-from importlib import import_module
-from typing import Any, Protocol, Self
+import sys
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, NoReturn, Self
 
-from kernyard.build.request import LOAD_OPTIONS, Files
-from kernyard.captures.matcher import names_of
-from kernyard.captures.reader import Launch
-from kernyard.errors import ArgumentError, CaptureError
-from kernyard.runtime.backend import Cost
+from kernyard.build.request import LOAD_OPTIONS, Files, Request
+from kernyard.captures.code import request_of
+from kernyard.captures.stored import PLACES, StoredLaunch
+from kernyard.errors import ArgumentError, BuildError, CaptureError, Error, KernelError, LoadError
+from kernyard.runtime.access import backend_of, build_image, image_of, load_image
+from kernyard.runtime.arguments import mapped
+from kernyard.runtime.backend import is_muted
+from kernyard.runtime.forked import Calling, calling, run_apart
+from kernyard.runtime.handles import Handle
+from kernyard.runtime.kernel import checked_timeout
+from kernyard.runtime.module import Module
 from kernyard.runtime.target import Target
-from kernyard.verdicts.comparison import Difference, Tolerance, compare_values
-from kernyard.verdicts.verdict import Reason, Verdict, verdict_of_comparisons
+from kernyard.signature.model import Signature
+from kernyard.targets.registry import connect, isolated_spec, language_of, traits_of
+from kernyard.verdicts import replacements
+from kernyard.verdicts.comparison import DEFAULT_TOLERANCE, Tolerance
+from kernyard.verdicts.judge import Case, JudgedKernel, judge, outputs_of
+from kernyard.verdicts.poison import excusing, may_leave, poison
+from kernyard.verdicts.replacements import Replacement as Replacement
+from kernyard.verdicts.replacements import make_replacement as make_replacement
+from kernyard.verdicts.verdict import Reason, Verdict, verdict_of_error
 
-# The module of each kind of launch. It has `open_replayer(settings: ReplaySettings) -> Replayer`.
-_KINDS = {
-    "c": "kernyard.captures.replay_c",
-    "opencl": "kernyard.captures.replay_opencl",
-    "tvm": "kernyard.captures.replay_c",
-}
-
-
-@dataclass(frozen=True)
-class Replacement:
-    """What `--with FILE[:NAME]` says."""
-
-    files: tuple[Any, ...]
-    name: str | None
-    options: Mapping[str, Any]  # for Target.load
-
-
-def make_replacement(files: Files, options: Mapping[str, Any]) -> Replacement:
-    name = None
-    listed: list[Any] = [files] if isinstance(files, str | bytes | os.PathLike) else list(files)
-    for index, file in enumerate(listed):
-        if isinstance(file, bytes) or os.path.exists(file):
-            continue
-        if match := re.fullmatch(r"(.+):([\w$]+)", os.fspath(file), re.DOTALL):
-            listed[index], name = match.groups()
-    return Replacement(tuple(listed), name, options)
+_ORIGINAL_TIMEOUT = 600.0  # for running the captured code beside a replacement
 
 
 @dataclass(frozen=True)
 class ReplaySettings:
-    target: str | Target | None  # None for the kind's default, which survives a crash
-    replacement: Replacement | None
-    tolerance: Tolerance
-    connect_options: Mapping[str, Any]
+    target: str | Target | None = None  # None for the language's default, which survives a crash
+    replacement: Replacement | None = None
+    tolerance: Tolerance = DEFAULT_TOLERANCE
+    connect_options: Mapping[str, Any] = field(default_factory=dict)
+    is_trusted: bool = False  # whether the capture's sources are built without confinement
 
 
 def make_settings(
     target: str | Target | None,
     replacement: Files | None,
-    rtol: float | None,
-    atol: float | None,
+    tolerance: Tolerance,
+    is_trusted: bool,
     options: Mapping[str, Any],
 ) -> ReplaySettings:
     """`options` are those of both `connect` and `Target.load`."""
@@ -68,57 +56,75 @@ def make_settings(
     if for_load and replacement is None:
         raise ArgumentError(f"{', '.join(for_load)} would be for a replacement, but none is given")
     made = None if replacement is None else make_replacement(replacement, for_load)
-    return ReplaySettings(target, made, Tolerance(rtol, atol), for_connect)
+    return ReplaySettings(target, made, tolerance, for_connect, is_trusted)
 
 
-class UnrelatedLaunchError(ArgumentError):
-    """The replacement or the target is not meant for this launch, but may be for others of its capture."""
+class LeftOut(NamedTuple):
+    """Why a launch was not replayed."""
+
+    error: Error
+    is_misfit: bool = False  # the replacement may be meant for other kernels of the capture
+    has_its_name: bool = False  # though it has a kernel of this one's name
 
 
-@contextmanager
-def fitting(launch: Launch, replacement: Replacement | None, offered: Iterable[str]) -> Iterator[None]:
-    """A replacement that has the launch's name must fit it. Any other may be meant for another kernel."""
-    try:
-        yield
-    except ArgumentError as error:
-        if replacement is None or set(names_of(launch.kernel)) & set(offered):
-            raise
-        raise UnrelatedLaunchError(str(error)) from None
+class _LeftOutError(Exception):
+    def __init__(self, left_out: LeftOut) -> None:
+        self.left_out = left_out
 
 
-class Replayer(Protocol):
-    """Keeps a target open, and the modules on it loaded, for the launches of one kind."""
+def replay_all(
+    settings: ReplaySettings, launches: Sequence[StoredLaunch], numbers: Iterable[int]
+) -> Generator[tuple[StoredLaunch, Verdict | LeftOut], None, None]:
+    """Those of the launches, in order. A crash or a time-out is a verdict, on any target.
 
-    def replay(self, launch: Launch) -> Verdict:
-        """Gets only complete launches. What the kernel or its build does wrong is a Verdict.
+    Where kernels run in this process, a forked copy of it replays them, and another goes on after a crash.
+    """
+    target = settings.target
+    if target is None or not traits_of(target).in_this_process:
+        with Replayer(settings) as replayer:
+            yield from ((launch, replayer.replay(launch)) for launch in map(launches.__getitem__, numbers))
+        return
+    if isinstance(target, Target) and backend_of(target).is_exclusive:  # no copy of this process can use it
+        options = {"timeout": target.timeout, **settings.connect_options}
+        settings = replace(settings, target=target.spec, connect_options=options)
+    waiting = deque(numbers)
 
-        Raises ArgumentError for a replacement that does not fit, and CaptureError and TargetError.
-        """
+    def outcomes(rest: list[int]) -> Iterator[Verdict | LeftOut]:
+        with Replayer(settings) as replayer:
+            for number in rest:
+                outcome = replayer.replay(launches[number])
+                sys.stdout.flush()
+                yield _without_handles(outcome)
 
-    def close(self) -> None: ...
+    while waiting:
+        try:
+            with closing(run_apart(outcomes(list(waiting)))) as items:  # type: ignore[type-var]
+                for item in items:
+                    if not isinstance(item, Calling):
+                        yield launches[waiting.popleft()], item
+        except KernelError as error:
+            if not waiting:  # as in ky_fini
+                raise
+            yield launches[waiting.popleft()], verdict_of_error(error)
 
 
-class Replay:
-    """Replays any number of launches with one set of options."""
+def _without_handles(outcome: Verdict | LeftOut) -> Verdict | LeftOut:
+    """A Pointer cannot leave its process."""
+    if not isinstance(outcome, Verdict) or not outcome.cost:
+        return outcome
+    result = mapped(outcome.cost.result, lambda _, value: None if isinstance(value, Handle) else value)
+    return replace(outcome, cost=replace(outcome.cost, result=result))
+
+
+class Replayer:
+    """Keeps targets open. Launches of one module share one load of it, so its state builds up as it did."""
 
     def __init__(self, settings: ReplaySettings) -> None:
         self._settings = settings
-        self._replayers: dict[str, Replayer] = {}
         self._opened = ExitStack()
-
-    def run(self, launch: Launch) -> Verdict:
-        if launch.incomplete:
-            reasons = "; ".join(launch.incomplete[:5])
-            raise CaptureError(f"{launch._label} is incomplete, so it cannot be replayed: {reasons}")
-        if launch.kind not in _KINDS:
-            raise CaptureError(
-                f"{launch._label} is of the kind {launch.kind!r}; upgrade kernyard to replay it"
-            )
-        module = _KINDS[launch.kind]
-        if module not in self._replayers:
-            self._replayers[module] = import_module(module).open_replayer(self._settings)
-            self._opened.callback(self._replayers[module].close)
-        return self._replayers[module].replay(launch)
+        self._targets: dict[object, Target] = {}
+        self._made: dict[object, Any] = {}  # images and modules, or why they could not be made
+        self._original: Replayer | None = None
 
     def __enter__(self) -> Self:
         return self
@@ -126,31 +132,145 @@ class Replay:
     def __exit__(self, *exception: object) -> None:
         self._opened.close()
 
+    def replay(self, launch: StoredLaunch) -> Verdict | LeftOut:
+        """What the kernel or its build does wrong is a Verdict. Raises CaptureError for damage."""
+        try:
+            kernel, own = self._kernel(launch)
+            case = launch.case(own if "units" in launch.details else None)
+            poison(case.signature, case.arguments, 0, case.expected)
+            with calling(own.name, self._timeout(launch, kernel.module.target)):
+                answer = kernel.run(case, is_measured=True)
+        except _LeftOutError as error:
+            return error.left_out
+        except (BuildError, LoadError, KernelError) as error:
+            return verdict_of_error(error)
+        verdict = judge(case, answer, self._settings.tolerance)
+        if verdict.reason is Reason.LEFT_OUTPUT_UNWRITTEN:
+            verdict = judge(self._excused(launch, case), answer, self._settings.tolerance)
+        if verdict.reason is Reason.UNVERIFIED:
+            return replace(verdict, message=f"{verdict.message}; when captured, {launch.error}")
+        target = kernel.module.target
+        if verdict.differences and "float_mode" in launch.options.keys() - backend_of(target).launch_options:
+            note = f"the program rounded in another way than {target.spec} can"
+            return replace(verdict, message=f"{verdict.message}; {note}")
+        return verdict
 
-def judge(
-    launch: Launch, after: Mapping[str, Any], cost: Cost, tolerance: Tolerance, has_result: bool = False
-) -> Verdict:
-    """`after` has the replayed launch's arguments, by the names of the captured one's."""
-    if launch.error:
-        message = f"it returned, but there are no outputs to compare; when captured, {launch.error}"
-        return Verdict(Reason.CORRECT, message, cost=cost)
-    comparisons: list[Difference] = []
-    if has_result:
-        comparisons += compare_values("result", launch.result, cost.result, tolerance)
-    for name, expected in launch.outputs.items():
-        comparisons += compare_values(name, expected, after.get(name), tolerance, launch.inputs.get(name))
-    verdict = verdict_of_comparisons(comparisons, cost)
-    if verdict.ok and (changed := _changed_inputs(launch, after)):
-        return Verdict(Reason.CHANGED_INPUT, str(changed[0]), (*comparisons, *changed), cost)
-    return verdict
+    def _excused(self, launch: StoredLaunch, case: Case) -> Case:
+        """The captured code may itself leave parts of a KY_OUT array, which only running it can show."""
+        if not may_leave(case, unchanged := launch.unchanged()):
+            return case
+        if self._original is None:
+            limit = {"timeout": self._settings.connect_options.get("timeout") or _ORIGINAL_TIMEOUT}
+            settings = ReplaySettings(connect_options=limit, is_trusted=self._settings.is_trusted)
+            self._original = self._opened.enter_context(Replayer(settings))
+        token = is_muted.set(True)
+        try:
+            answer = self._original._kernel(launch)[0].run(case)
+        except (Error, _LeftOutError):
+            return case
+        finally:
+            is_muted.reset(token)
+        return excusing(case, outputs_of(case, answer), unchanged)
+
+    def _timeout(self, launch: StoredLaunch, target: Target) -> float | None:
+        return target.timeout or checked_timeout(launch.options.get("timeout"))
+
+    def _target(self, launch: StoredLaunch) -> Target:
+        """By default one for the launch's language, and there a device like the one that ran it."""
+        chosen, replacement = self._settings.target, self._settings.replacement
+        language = launch.language
+        if replacement:  # text has no suffix, and is taken to be in the language of the target
+            is_text = all(isinstance(file, bytes) for file in replacement.files)
+            language = self._once("language", lambda: None if is_text else language_of(replacement.files))
+        spec = chosen or self._once(("spec", launch.language), lambda: isolated_spec(launch.language))
+        traits, name = traits_of(spec), spec if isinstance(spec, str) else spec.spec
+        is_bound = "units" in launch.details and traits.language != launch.language
+        if is_bound or language not in (None, traits.language):
+            wanted = launch.language if is_bound else language
+            code = replacement.request().label if replacement and not is_bound else launch.kernel
+            place = PLACES.get(str(wanted), f"a target for {wanted}")
+            error = ArgumentError(f"{code} runs on {place}, not on {name}")
+            raise _LeftOutError(LeftOut(error, is_misfit=replacement is not None))
+        if isinstance(spec, Target):
+            return spec
+        options = {**traits.isolating, **self._settings.connect_options}
+        if chosen is None and "units" in launch.details:
+            options["prefer"] = launch.device
+        if (key := (spec, options.get("prefer"))) not in self._targets:
+            self._targets[key] = self._opened.enter_context(connect(spec, **options))
+        return self._targets[key]
+
+    def _kernel(self, launch: StoredLaunch) -> tuple[JudgedKernel, Signature]:
+        if launch.incomplete:
+            why = "; ".join(launch.incomplete[:5])
+            raise _LeftOutError(
+                LeftOut(CaptureError(f"{launch.label} is incomplete, so it cannot be replayed: {why}"))
+            )
+        target, replacement = self._target(launch), self._settings.replacement
+        module = self._replacing(launch, target, replacement) if replacement else self._own(launch, target)
+        image = image_of(module)
+        if not replacement and launch.kernel not in module:
+            raise LoadError(f"the captured code has no kernel {launch.kernel}")
+        try:
+            own = replacements.choose_replacement(
+                image, replacement.name if replacement else None, launch.kernel
+            )
+            replacements.pair_parameters(launch.signature, own, is_same_code=not replacement)
+        except ArgumentError as error:
+            is_named = not set(replacements.names_of(launch.kernel)).isdisjoint(image.interface.names)
+            raise _LeftOutError(LeftOut(error, replacement is not None, is_named)) from None
+        return JudgedKernel(module, own, self._timeout(launch, target), not replacement), own
+
+    def _own(self, launch: StoredLaunch, target: Target) -> Module:
+        def load() -> Module:
+            try:
+                request = own_request(launch, self._settings.is_trusted)
+            except CaptureError as error:
+                raise _LeftOutError(LeftOut(error)) from None
+            return self._opened.enter_context(_load_own(target, request))
+
+        return self._once((target, launch.code_key), load)  # type: ignore[no-any-return]
+
+    def _replacing(self, launch: StoredLaunch, target: Target, replacement: Replacement) -> Module:
+        def build() -> Any:
+            request, units = replacement.request(), launch.units_request()
+            request = units.around(request) if units else request
+            originals = {launch.kernel: launch.signature}
+            return replacements.build_in_place_of(backend_of(target), request, replacement.name, originals)
+
+        code = launch.code_key if "units" in launch.details else None
+        image = self._once((target, launch.kernel, launch.prototype, code), build)
+        imports = replacement.options.get("imports") or {}
+        return self._once(  # type: ignore[no-any-return]
+            (target, image.identity, code),
+            lambda: self._opened.enter_context(load_image(target, image, imports)),
+        )
+
+    def _once(self, key: object, make: Callable[[], Any]) -> Any:
+        if key not in self._made:
+            try:
+                self._made[key] = make()
+            except (BuildError, LoadError) as error:
+                self._made[key] = error
+        if isinstance(found := self._made[key], Exception):
+            raise found.with_traceback(None)
+        return found
 
 
-def _changed_inputs(launch: Launch, after: Mapping[str, Any]) -> Sequence[Difference]:
-    shared = {name for group in launch.overlaps for name in group}
-    return [
-        difference
-        for name, before in launch.inputs.items()
-        if name not in launch.outputs and name in after
-        for difference in compare_values(name, before, after[name], Tolerance(0, 0))
-        if difference.count and difference.name not in shared
-    ]
+def own_request(launch: StoredLaunch, is_trusted: bool) -> Request:
+    """What builds the code that was captured. Raises CaptureError."""
+    return launch.units_request() or request_of(launch)
+
+
+def _load_own(target: Target, request: Request) -> Module:
+    def missing(*_: object) -> NoReturn:
+        raise CaptureError("the kernel calls a Python import, which no capture holds; give a replacement")
+
+    try:
+        image = build_image(target, request)
+    except BuildError:  # the flags may be for another processor than this target's
+        portable = tuple(flag for flag in request.flags if not flag.startswith("-m"))
+        if portable == request.flags:
+            raise
+        image = build_image(target, replace(request, flags=portable))
+    return load_image(target, image, dict.fromkeys(request.imports, missing))

@@ -9,21 +9,22 @@ import hashlib
 import json
 import os
 import re
-import shutil
 import stat
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any, BinaryIO, TypeVar
 
 from kernyard.build.request import PathLike
 from kernyard.errors import ArgumentError, CaptureError
+from kernyard.files import write_whole
 
-VERSION = 1
+VERSION = 2
 MANIFEST, LAUNCHES, FILES = "capture.json", "launches", "files"
 MAX_HEADER_BYTES = 16 << 20  # KY_MAX_HEADER_BYTES; it bounds the manifest too
 HASH = re.compile(r"[0-9a-f]{64}")
 
+_OWN_FILE = re.compile(r"\d+-\d+\.((unfinished\.)?safetensors|partial)|[0-9a-f]{64}(-\w+\.partial)?")
 _FORMAT = "kernyard capture"
 _T = TypeVar("_T")
 
@@ -100,36 +101,36 @@ def read_manifest(directory: str) -> dict[str, Any]:
         if manifest["format"] != _FORMAT:
             raise ValueError("it is not kernyard's")
         require_known_version(expect(manifest["version"], int, "version"), directory)
-        for key in ("command", "notices"):
+        for key in ("command", "notices", "cut_short"):
             manifest[key] = [expect(x, str, key) for x in expect(manifest.get(key, []), list, key)]
+        if manifest["version"] == 1:
+            manifest["cut_short"] = [x for x in manifest["notices"] if x.startswith("capturing stopped")]
+        if not manifest.get("is_closed"):
+            manifest["cut_short"].append(
+                "its writer has not closed it: it was killed, had no room, or still runs"
+            )
         return manifest
 
 
-def _write_atomically(path: str, data: bytes) -> None:
-    partial = f"{path}-{os.urandom(4).hex()}.partial"
-    try:
-        with open(partial, "wb") as file:
-            file.write(data)
-        os.replace(partial, path)
-    except OSError:
-        with suppress(OSError):
-            os.unlink(partial)
-        raise
+def shareable_command(command: Sequence[str]) -> list[str]:
+    """The program's name, and the arguments that name existing files. Any other may be a secret."""
+    return [*command[:1], *filter(os.path.isfile, command[1:])]
 
 
 def write_manifest(directory: str, facts: Mapping[str, Any]) -> None:
     """Raises OSError."""
     manifest = {"format": _FORMAT, "version": VERSION, **facts}
-    _write_atomically(os.path.join(directory, MANIFEST), json.dumps(manifest, indent=2).encode() + b"\n")
+    text = json.dumps(manifest, indent=2) + "\n"
+    write_whole(os.path.join(directory, MANIFEST), text.encode(), is_durable=False)
 
 
-def create(path: PathLike, facts: Mapping[str, Any], overwrite: bool) -> str:
-    """Makes an empty capture, and returns its absolute path."""
+def create(path: PathLike, facts: Mapping[str, Any], overwrite: bool, inputs: Iterable[PathLike] = ()) -> str:
+    """Makes an empty capture, and returns its absolute path. It removes none of the command's `inputs`."""
     directory = os.path.abspath(path)
     try:
         os.makedirs(directory, exist_ok=True)
         if is_capture(directory) and (overwrite or not _has_launches(directory)):
-            _remove(directory)
+            _remove(directory, inputs)
         elif is_capture(directory):
             raise CaptureError(
                 f"{os.fspath(path)} holds a capture already; choose another directory, "
@@ -138,7 +139,7 @@ def create(path: PathLike, facts: Mapping[str, Any], overwrite: bool) -> str:
         elif os.listdir(directory):
             raise CaptureError(f"{os.fspath(path)} is not empty and not a capture; choose a new directory")
         for name in (LAUNCHES, FILES):
-            os.mkdir(os.path.join(directory, name))
+            os.makedirs(os.path.join(directory, name), exist_ok=True)
         write_manifest(directory, facts)
     except OSError as error:
         raise CaptureError(f"cannot make the capture {os.fspath(path)}: {error.strerror}") from None
@@ -150,13 +151,28 @@ def _has_launches(directory: str) -> bool:
     return not read_manifest(directory).get("is_closed") or bool(list_folder(directory, LAUNCHES))
 
 
-def _remove(directory: str) -> None:
-    """Only what a capture consists of: the user's own files beside it stay."""
-    for path in (os.path.join(directory, name) for name in (LAUNCHES, FILES)):
-        if os.path.islink(path):
-            os.unlink(path)
-        elif os.path.exists(path):
-            shutil.rmtree(path)
+def _remove(directory: str, inputs: Iterable[PathLike]) -> None:
+    """Only what a capture consists of: the user's own files beside and among that stay."""
+    manifest = os.path.join(directory, MANIFEST)
+    with reading(manifest), open_inside(manifest) as file:
+        if _FORMAT.encode() not in file.read(MAX_HEADER_BYTES):
+            raise CaptureError(f"{manifest} is not kernyard's, so it is not replaced; choose a new directory")
+    paths = own_files(directory)
+    if read := {*map(os.path.realpath, inputs)} & {*map(os.path.realpath, paths)}:
+        raise CaptureError(f"the capture would replace {min(read)}, which this command reads; choose another")
+    for path in paths[1:]:
+        os.unlink(path)
+
+
+def own_files(directory: str) -> list[str]:
+    """The manifest, and then all else that the capture consists of. Links to folders are not followed."""
+    paths = [os.path.join(directory, MANIFEST)]
+    for name in (LAUNCHES, FILES):
+        if os.path.islink(folder := os.path.join(directory, name)):
+            paths.append(folder)
+        else:
+            paths += [os.path.join(folder, x) for x in list_folder(directory, name) if _OWN_FILE.fullmatch(x)]
+    return paths
 
 
 def close(directory: str, facts: Mapping[str, Any]) -> None:
@@ -174,7 +190,7 @@ def store_file(directory: str, data: bytes) -> str:
     """Returns the hash. Raises OSError."""
     digest = hashlib.sha256(data).hexdigest()
     if not os.path.exists(path := os.path.join(directory, FILES, digest)):
-        _write_atomically(path, data)
+        write_whole(path, data, is_durable=False)
     return digest
 
 

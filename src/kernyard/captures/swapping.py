@@ -10,27 +10,35 @@ import math
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from kernyard._native import RawLaunch
-from kernyard.build.request import Files, make_request
+from kernyard.build.request import Files
+from kernyard.captures.live import LiveValues
 from kernyard.captures.matcher import Launches
-from kernyard.captures.replay import Replacement, make_replacement
-from kernyard.captures.watch import Watch
+from kernyard.captures.watch import Watch, is_unwatched
 from kernyard.errors import ArgumentError, KernelError
+from kernyard.runtime import access
 from kernyard.runtime.arrays import aligned_zeros
 from kernyard.runtime.backend import Bytes, Cost
 from kernyard.runtime.binder import Binding
 from kernyard.runtime.handles import Buffer
 from kernyard.runtime.kernel import Kernel
 from kernyard.runtime.marshal import read_reference
+from kernyard.runtime.module import Module
 from kernyard.runtime.operands import measure
 from kernyard.runtime.scalars import decode_scalar, encode_scalar
 from kernyard.signature.model import SLOT_BYTES, PointerType, Scalar, Signature, Type
 from kernyard.verdicts import replacements
+from kernyard.verdicts.comparison import Tolerance
+from kernyard.verdicts.judge import Case, JudgedKernel, judge, outputs_of
+from kernyard.verdicts.poison import poison
+from kernyard.verdicts.verdict import Reason, Verdict
+
+_KEPT_VERDICTS = 100
 
 
 @dataclass
@@ -38,36 +46,46 @@ class Swap:
     """A swap that is in force."""
 
     count: int = 0  # of the launches that were replaced so far
+    verified: int = 0  # of those that `verify` found correct
+    failures: list[Verdict] = field(default_factory=list)  # of the first that it did not
 
 
 class _Swapper:
-    def __init__(self, replacement: Replacement, watch: Watch) -> None:
-        self._replacement, self._watch = replacement, watch
-        self.modules = replacements.LoadedReplacements()
+    def __init__(
+        self, replacement: replacements.Replacement, watch: Watch, tolerance: Tolerance | None
+    ) -> None:
+        self._replacement, self._watch, self._tolerance = replacement, watch, tolerance
+        self.modules: dict[object, Module] = {}  # by target and image
         self._kernels: weakref.WeakKeyDictionary[object, dict[str, Kernel]] = weakref.WeakKeyDictionary()
         self.swap = Swap()
 
     def stand_in_for(self, original: Kernel) -> Kernel:
         """Builds and loads the replacement once per target."""
-        target, wanted = original.module.target, self._replacement
-        with original._loaded.session, self._watch.lock:
-            known = self._kernels.setdefault(original._loaded, {})
-            if original.name not in known:
-                module = self.modules.load(target, wanted, {original.name: original._signature})
-                signature = replacements.choose_replacement(
-                    module._ky_loaded.image, wanted.name, original.name
-                )
-                replacements.require_match(original._signature, signature)
-                known[original.name] = module[signature.name]
-            return known[original.name]
+        target, wanted, old = original.module.target, self._replacement, access.signature_of(original)
+        with access.session_of(target) as backend, self._watch.lock:
+            known = self._kernels.setdefault(access.loaded_of(original), {})
+            if old.name not in known:
+                image = replacements.build_replacement(backend, wanted, {old.name: old})
+                new = replacements.choose_replacement(image, wanted.name, old.name)
+                replacements.require_match(old, new)
+                if (key := (target, image.identity)) not in self.modules:
+                    self.modules[key] = access.load_image(target, image, wanted.options.get("imports") or {})
+                known[old.name] = self.modules[key][new.name]
+            return known[old.name]
 
     def handle(self, original: Kernel, binding: Binding, run: Callable[[], Cost], launch_id: int) -> Cost:
         try:
             stand_in = self.stand_in_for(original)
-            old, new = original._signature, stand_in._signature
-            launch = _redirected(binding, old, new, stand_in._loaded.interface.export_numbers[new.name])
+            old, new = access.signature_of(original), access.signature_of(stand_in)
+            launch = _redirected(
+                binding, old, new, access.image_of(stand_in).interface.export_numbers[new.name]
+            )
+            verdict = self._tolerance and _verify(original, stand_in, binding, launch_id, self._tolerance)
             with self._watch.lock:
                 self.swap.count += 1
+                self.swap.verified += bool(verdict)
+                if isinstance(verdict, Verdict) and not verdict and len(self.swap.failures) < _KEPT_VERDICTS:
+                    self.swap.failures.append(verdict)
 
             def finish() -> Any:
                 try:
@@ -77,9 +95,31 @@ class _Swapper:
                 binding.launch.addresses = launch.addresses
                 return binding.finish()
 
-            return stand_in._run(launch, binding.marshal.holders, finish)
+            return access.run_launch(stand_in, launch, binding.marshal.holders, finish)
         finally:
             binding.marshal.holders.clear()
+
+
+def _verify(
+    original: Kernel, stand_in: Kernel, binding: Binding, launch_id: int, tolerance: Tolerance
+) -> Verdict:
+    """Runs both on copies of the arguments. What either raises is the call's error."""
+    signature, label = access.signature_of(original), f"launch {launch_id} of {original.name}"
+    values = LiveValues(signature, binding.arguments)
+    if values.gaps:
+        return Verdict(Reason.UNVERIFIED, f"{label}: {values.gaps[0]}")
+    arguments = replace(values.before, options=access.launch_options_of(original)).copy()
+    poison(signature, arguments, launch_id)
+    case = Case(signature, arguments, None, label)
+    token = is_unwatched.set(True)
+    try:
+        expected, answer = (
+            JudgedKernel(x.module, access.signature_of(x), access.timeout_of(original)).run(case)
+            for x in (original, stand_in)
+        )
+    finally:
+        is_unwatched.reset(token)
+    return judge(replace(case, expected=outputs_of(case, expected)), answer, tolerance)
 
 
 def _convert(from_type: Type, source: Bytes, to_type: Type, destination: Bytes, path: str) -> None:
@@ -126,7 +166,16 @@ def _check_extents(binding: Binding, new: Signature) -> None:
 
 
 @contextmanager
-def swap(kernel: str | Kernel, files: Files, launches: Launches = None, **options: Any) -> Iterator[Swap]:
+def swap(
+    kernel: str | Kernel,
+    files: Files,
+    launches: Launches = None,
+    *,
+    verify: bool = False,
+    rtol: float | None = None,
+    atol: float | None = None,
+    **options: Any,
+) -> Iterator[Swap]:
     """Runs a replacement for the launches that are called or submitted within the block.
 
     kernel: a name, a shell pattern or a Kernel. For a Kernel the replacement is built and checked
@@ -134,15 +183,25 @@ def swap(kernel: str | Kernel, files: Files, launches: Launches = None, **option
     files: the replacement, loaded on the original's target. `FILE:NAME` picks its kernel; by default
         that of the same name, else the only one.
     launches: ids such as `3`, `range(5)` or `"0,5-9"`. They count from 0 at the start of the block.
+    verify: first run both on copies of each launch, and judge the replacement by the original. The
+        end of the block then raises KernelError unless all were correct.
     options: those of `Target.load`.
     """
-    replacement, watch = make_replacement(files, options), Watch(kernel, launches)
-    make_request(replacement.files, **options)  # so that a missing file is reported here
-    swapper = _Swapper(replacement, watch)
+    replacement, watch = replacements.make_replacement(files, options), Watch(kernel, launches)
+    replacement.request()  # so that a missing file is reported here
+    if not verify and (rtol, atol) != (None, None):
+        raise ArgumentError("rtol and atol are for verify=True")
+    swapper = _Swapper(replacement, watch, Tolerance(rtol, atol) if verify else None)
     try:
         if isinstance(kernel, Kernel):
             swapper.stand_in_for(kernel)
         with watch.handling(swapper.handle, "replaced"):
             yield swapper.swap
     finally:
-        swapper.modules.close()
+        for module in swapper.modules.values():
+            module.close()
+    if failures := swapper.swap.failures:
+        count = swapper.swap.count
+        raise KernelError(
+            f"{count - swapper.swap.verified} of {count} launches were not correct; {failures[0]}"
+        )

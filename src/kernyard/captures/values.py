@@ -8,12 +8,14 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from kernyard.captures.store import expect
+from kernyard.runtime.arguments import View, path_of
 from kernyard.signature.model import MAX_NESTING
 
-MAX_RANK = 32
+MAX_RANK = 32  # KY_MAX_RANK, of the arrays that the hooks capture
+MAX_DEPTH = 2 * MAX_NESTING  # of a value
+_MAX_DIMENSIONS = 64  # as in NumPy
 
 _NUMPY_NAMES = frozenset(
     "bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 float16 float32 float64 float128 "
@@ -67,15 +69,26 @@ def decode_dtype(data: Any, depth: int = 0) -> np.dtype[Any]:
 
 def decode_shape(data: Any) -> tuple[int, ...]:
     shape = tuple(expect(length, int, "a length") for length in expect(data, list, "a shape"))
-    if len(shape) > MAX_RANK or math.prod(length or 1 for length in shape) >= 1 << 62:
+    if len(shape) > _MAX_DIMENSIONS or math.prod(length or 1 for length in shape) >= 1 << 63:
         raise ValueError("a shape is too large")
     return shape
 
 
-def encode_bytes(value: NDArray[Any] | np.generic) -> dict[str, Any]:
-    """A number, or a small array that is passed by value, to the last bit."""
-    shape = {"shape": list(value.shape)} if value.shape else {}
-    return {"dtype": encode_dtype(value.dtype), **shape, "hex": value.tobytes().hex()}
+def encode_value(value: Any, path: str) -> Any:
+    """A View stands for the array that is named by its path. Numbers keep their last bit."""
+    match value:
+        case Mapping():
+            return {"struct": {name: encode_value(x, path_of(path, name)) for name, x in value.items()}}
+        case list():
+            return [encode_value(item, path_of(path, i)) for i, item in enumerate(value)]
+        case View():
+            return {"array": path}
+        case Opaque():
+            return {"opaque": value.description}
+        case np.ndarray() | np.generic():
+            shape = {"shape": list(value.shape)} if value.shape else {}
+            return {"dtype": encode_dtype(value.dtype), **shape, "hex": value.tobytes().hex()}
+    return value
 
 
 def decode_value(data: Any, arrays: Mapping[str, Any], depth: int = 0) -> Any:
@@ -102,5 +115,5 @@ def decode_value(data: Any, arrays: Mapping[str, Any], depth: int = 0) -> Any:
 
 
 def _check_depth(depth: int) -> None:
-    if depth > 2 * MAX_NESTING:
-        raise ValueError(f"it is nested over {2 * MAX_NESTING} levels deep")
+    if depth > MAX_DEPTH:
+        raise ValueError(f"it is nested over {MAX_DEPTH} levels deep")

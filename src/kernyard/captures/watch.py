@@ -8,16 +8,20 @@ import threading
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import TypeAlias
 
 from kernyard.captures.matcher import Launches, make_matcher, near_names
 from kernyard.runtime import hooks
+from kernyard.runtime.access import loaded_of
 from kernyard.runtime.backend import Cost
 from kernyard.runtime.binder import Binding
 from kernyard.runtime.kernel import Kernel
 from kernyard.runtime.session import wait_for_all_queues
 
 Handler: TypeAlias = Callable[[Kernel, Binding, Callable[[], Cost], int], Cost]  # the last is the id
+
+is_unwatched = ContextVar("is_unwatched", default=False)  # set around launches that the program did not make
 
 
 def notify(message: str) -> None:
@@ -32,7 +36,7 @@ class Watch:
     """A Kernel stands for its name in its own module; a pattern for the kernels of every module."""
 
     def __init__(self, kernel: str | Kernel | None, launches: Launches) -> None:
-        self._module = kernel._loaded if isinstance(kernel, Kernel) else None
+        self._module = loaded_of(kernel) if isinstance(kernel, Kernel) else None
         self._matcher = make_matcher(kernel.name if isinstance(kernel, Kernel) else kernel, launches)
         self._matches: dict[str, bool] = {}
         self._counts: dict[str, int] = {}
@@ -44,7 +48,7 @@ class Watch:
         name = kernel.name
         if name not in self._matches:
             self._matches[name] = self._matcher.matches(name)
-        if not self._matches[name] or self._module not in (None, kernel._loaded):
+        if not self._matches[name] or self._module not in (None, loaded_of(kernel)):
             return None
         if self._process != os.getpid():
             self._process, self._counts, self.lock = os.getpid(), {}, threading.RLock()
@@ -58,7 +62,7 @@ class Watch:
         """On the way out it waits for what was submitted, which belongs to it as well."""
 
         def intercept(kernel: Kernel, binding: Binding, run: Callable[[], Cost]) -> Cost:
-            if (launch_id := self._choose(kernel)) is None:
+            if is_unwatched.get() or (launch_id := self._choose(kernel)) is None:
                 return run()
             self._has_chosen = True
             return handle(kernel, binding, run, launch_id)

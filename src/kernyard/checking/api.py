@@ -3,24 +3,31 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from itertools import chain
 from typing import Any
 
+from kernyard.build.includes import inputs_of
 from kernyard.build.request import BUILD_OPTIONS, Files, PathLike, make_request
+from kernyard.captures import store
 from kernyard.checking import tuning
-from kernyard.checking.candidates import list_candidates, make_candidate
-from kernyard.checking.contest import Progress, Results, Run, hold_contest
+from kernyard.checking.argument_texts import files_in
+from kernyard.checking.candidates import Candidate, list_candidates, make_candidate
 from kernyard.checking.inputs import value_lists
 from kernyard.checking.plan import Question
 from kernyard.checking.references import find_reference
 from kernyard.checking.report import write_report
-from kernyard.checking.station import Setup
-from kernyard.errors import ArgumentError
+from kernyard.checking.run import Progress, Results, Run, check_all
+from kernyard.checking.target import Setup
+from kernyard.errors import ArgumentError, LoadError
+from kernyard.files import require_output
 from kernyard.runtime.kernel import checked_timeout
 from kernyard.runtime.target import Target
+from kernyard.targets.registry import ISOLATED_SPEC, isolated_spec, traits_of
 from kernyard.verdicts.comparison import Tolerance
 from kernyard.verdicts.verdict import Verdict
 
@@ -34,7 +41,7 @@ def check(
     kernel: str | None = None,
     arguments: Mapping[str, Any] | None = None,
     sweep: Mapping[str, Iterable[Any]] | None = None,
-    target: str | Target = "sandbox",
+    target: str | Target | None = None,
     rtol: float | None = None,
     atol: float | None = None,
     seed: int | None = None,
@@ -47,6 +54,7 @@ def check(
     against: a C file, a Python function or "ref.py:name", or a capture.
     arguments: values by parameter. Arrays and floats that are left out are drawn afresh for each input.
     sweep: the values to try for some parameters, such as {"n": [1, 17, 1000]}.
+    target: by default `sandbox`; against a capture, one that runs its language.
     seed: by default a random one, which each Verdict has.
     executor: where to build and run; by default a process for each CPU.
     options: `rank`, `report`, `results`, `jobs`, `ray`, `build_timeout` and `trusted`, as on the
@@ -77,9 +85,10 @@ def tune(
 
 
 def run_check(candidates: object, report: PathLike | None = None, **options: Any) -> Results:
-    run = _make_run(report, **options)
+    run = _make_run(**options)
     listed = list_candidates(candidates, run.question.load_options, run.setup.hidden)
-    return _reported(hold_contest(run, [each.name for each in listed], lambda _: listed), report)
+    _require_outputs(run, listed, report)
+    return _reported(check_all(run, [each.name for each in listed], lambda _: listed), report)
 
 
 def run_tune(
@@ -88,25 +97,53 @@ def run_tune(
     budget: object,
     output: PathLike | None,
     report: PathLike | None = None,
+    is_default_output: bool = False,
     **options: Any,
 ) -> Results:
-    run = _make_run(report, **options)
+    run = _make_run(**options)
     if not run.rank:
         raise ArgumentError("tuning cannot do without ranking")
-    base = make_candidate(file, run.question.load_options)
-    if output is not None:
-        tuning.check_output(base, os.fspath(output), run.setup.hidden)
+    base, path = (
+        make_candidate(file, run.question.load_options),
+        None if output is None else os.fspath(output),
+    )
+    if path is not None:
+        tuning.check_output(base, path)
+    _require_outputs(run, [base], report, path)
+    if path is not None and is_default_output:
+        tuning.require_unedited(path)
     lists = value_lists(vary, "vary")
-    results = hold_contest(
+    results = check_all(
         replace(run, seconds=tuning.read_budget(budget)[1]),
         (base.name, lists, budget),
         partial(tuning.make_variants, base, lists, budget),
     )
     best = results.ranked[0]
-    if output is not None and best.ok and best.variant:
-        winner = tuning.with_variant(base, best.variant)
-        tuning.write_winner(winner, os.fspath(output), run.setup)
+    if path is not None and best.ok and best.variant:
+        if is_default_output:  # the search may have been long
+            tuning.require_unedited(path)
+        tuning.write_winner(tuning.with_variant(base, best.variant), path, run.setup)
     return _reported(results, report)
+
+
+def _require_outputs(run: Run, candidates: Sequence[Candidate], *outputs: PathLike | None) -> None:
+    paths = [os.fspath(path) for path in (run.results, *outputs) if path is not None]
+    if len(set(map(os.path.realpath, paths))) < len(paths):
+        raise ArgumentError(f"two of the outputs are one file: {', '.join(paths)}; give each its own")
+    for path in paths:
+        require_output(path, _inputs(run, candidates))
+
+
+def _inputs(run: Run, candidates: Sequence[Candidate]) -> Iterator[str]:
+    question = run.question
+    reference, swept = question.reference, value_lists(question.sweep, "sweep").values()
+    yield from (*reference.paths, *files_in(chain(question.arguments.values(), *swept)))
+    for directory in {launch.directory for launch in reference.launches}:
+        yield from store.own_files(directory)
+    built = [] if reference.files is None else [make_candidate(reference.files, question.load_options)]
+    for each in (*built, *candidates):
+        with suppress(LoadError):  # a file that is missing gets its verdict later
+            yield from inputs_of(make_request(each.files, **each.options))
 
 
 def _reported(results: Results, report: PathLike | None) -> Results:
@@ -116,14 +153,12 @@ def _reported(results: Results, report: PathLike | None) -> Results:
 
 
 def _make_run(
-    report: PathLike | None,
-    /,
     *,
     against: Any,
     kernel: str | None = None,
     arguments: Mapping[str, Any] | None = None,
     sweep: Mapping[str, Iterable[Any]] | None = None,
-    target: str | Target = "sandbox",
+    target: str | Target | None = None,
     rtol: float | None = None,
     atol: float | None = None,
     seed: int | None = None,
@@ -156,14 +191,19 @@ def _make_run(
         if executor is not None or ray or connect_options:
             raise ArgumentError("an open Target takes no executor and no options of connect; pass its spec")
         timeout = timeout or target.timeout
-    if report is not None:
-        tuning.check_writable(os.fspath(report))
     reference = find_reference(against, kernel)
+    first = reference.launches[0] if reference.launches else None
+    target = target or (isolated_spec(first.language) if first else ISOLATED_SPEC)
+    units = first.units_request() if first else None
+    if first and units and traits_of(target).language != first.language:
+        raise ArgumentError(
+            f"{first.kernel} ran on a device; check it with --on {isolated_spec(first.language)}"
+        )
     building = checked_timeout(build_timeout) or DEFAULT_BUILD_TIMEOUT
     tolerance = Tolerance(rtol, atol)
     return Run(
         Question(reference, arguments or {}, sweep or {}, tolerance, checked_timeout(timeout), load_options),
-        Setup(target, connect_options, kernel, reference.paths, building, trusted),
+        Setup(target, connect_options, kernel, reference.paths, building, trusted, units),
         None if seed is None else int(seed),
         executor,
         "auto" if ray is True else ray or None,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -34,6 +34,9 @@ MAX_GENERATED_BYTES = 16 << 30  # of one array
 
 _GENERATED = re.compile(r"(random|zeros|ones)(?::(\d{1,15}(?:[x,]\d{1,15}){0,31}))?")
 _RANDOM_LIMIT = 100  # of integers wider than a byte: sums of products stay far from overflow
+
+# Makes an array from its kind, the type of its elements, zeros of its form, and its seed.
+_Make = Callable[[str, Type, NDArray[Any], Sequence[int]], NDArray[Any]]
 
 
 @dataclass(frozen=True)
@@ -102,14 +105,16 @@ def read_arguments(signature: Signature, texts: Mapping[str, str]) -> dict[str, 
 def _read_scope(slots: Sequence[_Slot], texts: Mapping[str, str], prefix: str) -> dict[str, Any]:
     known = {slot.name: slot for slot in slots}
     values: dict[str, Any] = {}
-    for name in dict.fromkeys(key.partition(".")[0] for key in texts):
+    names = dict.fromkeys(key.partition(".")[0] for key in texts)
+    # Numbers go first: the extents that they give decide how a table is read.
+    for name in sorted(names, key=lambda name: name in known and not isinstance(known[name].type, Scalar)):
         path = prefix + name
         if name not in known:
             kind = "member" if prefix else "parameter"
             raise ArgumentError(f"has no {kind} {path}; it has {', '.join(known) or 'none'}")
         inner = {key.partition(".")[2]: text for key, text in texts.items() if key.startswith(name + ".")}
         if not inner:
-            values[name] = _read_value(known[name], texts[name], path)
+            values[name] = _read_value(known[name], texts[name], path, values)
         elif (struct := known[name].struct) is None or name in texts:
             raise ArgumentError(f"{path}.{next(iter(inner))} is no member that can be set")
         else:
@@ -117,7 +122,7 @@ def _read_scope(slots: Sequence[_Slot], texts: Mapping[str, str], prefix: str) -
     return values
 
 
-def _read_value(slot: _Slot, text: str, path: str) -> Any:
+def _read_value(slot: _Slot, text: str, path: str, values: Mapping[str, Any]) -> Any:
     type_, item = slot.type, slot.item
     if isinstance(type_, Scalar):
         return _read_scalar(type_, text, path)
@@ -134,8 +139,9 @@ def _read_value(slot: _Slot, text: str, path: str) -> Any:
         raise ArgumentError(f"{path} is a {type_name(type_)}, which can only be NULL here; use Python")
     dtype = dtype_of(item)
     if reference:
+        shape = [_length(extent, values, path) for extent in slot.shape]
         try:
-            return read_array(*reference, dtype, slot.name)
+            return read_array(*reference, dtype, slot.name, shape)
         except ArgumentError as error:
             raise ArgumentError(f"{path}: {error}") from None
     is_numeric = parse_number(re.split(r"[,;\s\]]", text.strip("[ "))[0]) is not None or not text.strip("[ ]")
@@ -186,13 +192,38 @@ def fill_arguments(signature: Signature, given: Mapping[str, Any], seed: int) ->
     KY_OUT. Its data depends only on the seed, its place, its shape and its kind of number.
     """
     try:
-        return _fill_scope(_parameters(signature), given, "", [seed])
+        return _fill_scope(_parameters(signature), given, "", [seed], _make)
     except ArgumentError as error:
         raise _about(signature, error) from None
 
 
+def generated_bytes(signature: Signature, given: Mapping[str, Any]) -> int:
+    """Of the arrays that `fill_arguments` would make, found without making any."""
+    sizes = []
+
+    def note(kind: str, item: Type, blank: NDArray[Any], seed: Sequence[int]) -> NDArray[Any]:
+        sizes.append(blank.nbytes)
+        return blank
+
+    try:
+        _fill_scope(_parameters(signature), given, "", [0], note)
+    except ArgumentError as error:
+        raise _about(signature, error) from None
+    return sum(sizes)
+
+
+def files_in(texts: Iterable[object]) -> list[str]:
+    """Those that the texts of arguments name."""
+    return [found[0] for text in texts if isinstance(text, str) and (found := split_reference(text))]
+
+
 def _fill_scope(
-    slots: Sequence[_Slot], given: Mapping[str, Any], prefix: str, seed: Sequence[int], is_zero: bool = False
+    slots: Sequence[_Slot],
+    given: Mapping[str, Any],
+    prefix: str,
+    seed: Sequence[int],
+    make: _Make,
+    is_zero: bool = False,
 ) -> dict[str, Any]:
     if unknown := given.keys() - {slot.name for slot in slots}:
         raise ArgumentError(f"has no {'member' if prefix else 'parameter'} {prefix}{min(unknown)}")
@@ -217,12 +248,13 @@ def _fill_scope(
                 values[slot.name] = dict(members)
             else:
                 inner = _members(slot.struct)
-                values[slot.name] = _fill_scope(inner, members, path + ".", [*seed, place], is_blank)
+                values[slot.name] = _fill_scope(inner, members, path + ".", [*seed, place], make, is_blank)
         elif isinstance(value, Generated):
             if is_zero and not slot.shape and value.shape is None:
                 values[slot.name] = None
             else:
-                values[slot.name] = _generate(slot, value, values, path, [*seed, place])
+                item, blank = _outline(slot, value, values, path)
+                values[slot.name] = make(value.kind, item, blank, [*seed, place])
     return {slot.name: values[slot.name] for slot in slots}
 
 
@@ -288,9 +320,10 @@ def _length(extent: Extent | None, values: Mapping[str, Any], path: str) -> int 
     return measure([extent], lambda reference: read_reference(values, reference), path)[0]
 
 
-def _generate(
-    slot: _Slot, wanted: Generated, values: Mapping[str, Any], path: str, seed: Sequence[int]
-) -> NDArray[Any]:
+def _outline(
+    slot: _Slot, wanted: Generated, values: Mapping[str, Any], path: str
+) -> tuple[Type, NDArray[Any]]:
+    """The type of its elements, and zeros of its shape that take no memory."""
     item = slot.item
     dtype = None if item is None else dtype_of(item) if item.size else np.dtype(np.uint8)
     is_string = isinstance(slot.type, PointerType) and slot.type.is_string and not slot.extents
@@ -306,9 +339,13 @@ def _generate(
     if math.prod(max(length, 1) for length in shape) * dtype.itemsize > MAX_GENERATED_BYTES:
         limit = MAX_GENERATED_BYTES >> 30
         raise ArgumentError(f"{path} would have the shape {shape}, over the limit of {limit} GiB")
-    if wanted.kind == "random":
-        return random_array(item if item.size else Scalar("uint", 1), shape, np.random.default_rng(seed))
-    return np.zeros(shape, dtype) if wanted.kind == "zeros" else np.ones(shape, dtype)
+    return item if item.size else Scalar("uint", 1), np.broadcast_to(np.zeros((), dtype), shape)
+
+
+def _make(kind: str, item: Type, blank: NDArray[Any], seed: Sequence[int]) -> NDArray[Any]:
+    if kind == "random":
+        return random_array(item, blank.shape, np.random.default_rng(seed))
+    return (np.zeros if kind == "zeros" else np.ones)(blank.shape, blank.dtype)
 
 
 def random_array(item: Type, shape: tuple[int, ...], generator: np.random.Generator) -> NDArray[Any]:
@@ -334,21 +371,3 @@ def random_array(item: Type, shape: tuple[int, ...], generator: np.random.Genera
         if item.kind == "complex":
             values = values + 1j * generator.uniform(-1, 1, shape)
     return np.asarray(values).astype(dtype)
-
-
-def copy_arguments(value: Any) -> Any:
-    """With copies of the arrays and dicts, for a kernel to write to."""
-    if isinstance(value, np.ndarray):
-        return value.copy(order="K")
-    if isinstance(value, Mapping):
-        return {name: copy_arguments(item) for name, item in value.items()}
-    return [copy_arguments(item) for item in value] if isinstance(value, list) else value
-
-
-def flatten(name: str, value: Any) -> Iterator[tuple[str, Any]]:
-    """Each array and scalar within a value, under a name such as `state.taps`."""
-    if isinstance(value, Mapping | list):
-        for key, item in value.items() if isinstance(value, Mapping) else enumerate(value):
-            yield from flatten(f"{name}.{key}", item)
-    else:
-        yield name, value

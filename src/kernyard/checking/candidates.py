@@ -14,8 +14,8 @@ from kernyard.build import cache
 from kernyard.build.confine import is_header, is_within
 from kernyard.build.elf import ARCHIVE_MAGIC, ELF_MAGIC
 from kernyard.build.request import LANGUAGES, Files, Request, make_request
-from kernyard.captures.replay import make_replacement
 from kernyard.errors import ArgumentError, LoadError
+from kernyard.verdicts.replacements import make_replacement
 
 MAX_CANDIDATE_BYTES = 256 << 20  # with its headers
 _SOURCES = (*LANGUAGES, ".cl")

@@ -8,7 +8,7 @@ from concurrent.futures import Executor, Future
 from contextlib import suppress
 from typing import Any
 
-from kernyard.checking.station import Setup
+from kernyard.checking.target import Setup
 from kernyard.errors import TargetError
 
 

@@ -2,20 +2,25 @@
 
 from __future__ import annotations
 
+import hashlib
 import itertools
 import math
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from kernyard.checking.argument_texts import Generated, fill_arguments, read_arguments
-from kernyard.checking.cases import Input, digest, is_float, poison_like
+from kernyard.checking.argument_texts import Generated, fill_arguments, generated_bytes, read_arguments
 from kernyard.errors import ArgumentError
+from kernyard.runtime.arguments import Arguments, leaves
 from kernyard.runtime.arrays import as_array
 from kernyard.runtime.binder import keywords_of
 from kernyard.runtime.scalars import dtype_of
-from kernyard.signature.model import PointerType, Scalar, Signature
+from kernyard.signature.model import Scalar, Signature
+from kernyard.verdicts.comparison import is_float
+from kernyard.verdicts.judge import Case
+from kernyard.verdicts.poison import poison
 
 INPUTS_PER_SIZE = 6
 MAX_SIZES = 1000
@@ -29,11 +34,7 @@ _NUMPY_ALIGNMENT = 16  # all that NumPy and malloc promise, and all that the fir
 class Drawn(NamedTuple):
     size: str  # such as "n=17"
     number: int
-    input: Input
-
-    @property
-    def label(self) -> str:
-        return f"{self.size}{', ' if self.size else ''}input {self.number + 1}"
+    case: Case  # of which nothing is expected yet
 
     @property
     def is_wide(self) -> bool:
@@ -64,28 +65,48 @@ def draw_inputs(
     if twice := [name for name in swept if name in arguments or swept.count(name) > 1]:
         raise ArgumentError(f"{twice[0]} is swept, so it cannot be given again")
     fixed = _read(signature, arguments)
+    sizes = []
+    for values in itertools.product(*lists.values()):
+        point = dict(zip(lists, values, strict=True))
+        each = {name.strip(): value for names, value in point.items() for name in names.split(",")}
+        size = " ".join(f"{names}={value}" for names, value in point.items())[:200]
+        sizes.append((size, _merged(fixed, _read(signature, each))))
+    floats = dict.fromkeys(_float_parameters(signature), 1.0)
+    require_room(
+        sum(_count_for(x) * x for _, given in sizes for x in [generated_bytes(signature, floats | given)])
+    )
     drawn: list[Drawn] = []
     total = 0
-    for place, values in enumerate(itertools.product(*lists.values())):
-        point = dict(zip(lists, values, strict=True))
-        size = " ".join(f"{names}={value}" for names, value in point.items())[:200]
-        each = {name.strip(): value for names, value in point.items() for name in names.split(",")}
-        given = _merged(fixed, _read(signature, each))
+    for place, (size, given) in enumerate(sizes):
         seen = set()
         for number in range(INPUTS_PER_SIZE):
             filled = _fill(signature, given, np.random.default_rng([seed, place, number]), number)
             if (key := digest(filled)) in seen:
                 continue
             seen.add(key)
-            made = Input(_poisoned(signature, filled, number), 0 if number else _NUMPY_ALIGNMENT)
-            drawn.append(Drawn(size, number, made))
-            if (total := total + made.nbytes) > MAX_INPUT_BYTES:
-                raise ArgumentError(
-                    f"the inputs take over {MAX_INPUT_BYTES >> 30} GiB; use fewer or smaller sizes"
-                )
-            if number == 2 and made.nbytes > _FEWER_ABOVE_BYTES:
+            borrowed = Arguments.of(signature, filled)
+            require_room(total := total + borrowed.nbytes)
+            made = replace(borrowed, phases=[0 if number else _NUMPY_ALIGNMENT] * len(borrowed.phases)).copy()
+            poison(signature, made, number)
+            label = f"{size}{', ' if size else ''}input {number + 1}"
+            drawn.append(Drawn(size, number, Case(signature, made, None, label)))
+            if number + 1 >= _count_for(made.nbytes):
                 break
     return drawn
+
+
+def _count_for(size: int) -> int:
+    return INPUTS_PER_SIZE // 2 if size > _FEWER_ABOVE_BYTES else INPUTS_PER_SIZE
+
+
+def require_room(size: int) -> None:
+    if size > MAX_INPUT_BYTES:
+        raise ArgumentError(f"the inputs take over {MAX_INPUT_BYTES >> 30} GiB; use fewer or smaller ones")
+
+
+def _float_parameters(signature: Signature) -> dict[str, Scalar]:
+    pairs = zip(signature.labels, signature.parameters, strict=True)
+    return {label: p.type for label, p in pairs if isinstance(p.type, Scalar) and not p.type.is_integer}
 
 
 def _read(signature: Signature, given: Mapping[str, Any]) -> dict[str, Any]:
@@ -113,9 +134,8 @@ def _fill(
 ) -> dict[str, Any]:
     parameters = dict(zip(signature.labels, signature.parameters, strict=True))
     factors = {
-        label: float(np.array(generator.uniform(0.5, 2) * generator.choice([-1, 1]), dtype_of(p.type)).real)
-        for label, p in parameters.items()
-        if isinstance(p.type, Scalar) and not p.type.is_integer
+        label: float(np.array(generator.uniform(0.5, 2) * generator.choice([-1, 1]), dtype_of(type_)).real)
+        for label, type_ in _float_parameters(signature).items()
     }
     filled = fill_arguments(signature, {**factors, **given}, int(generator.integers(1 << 62)))
     for label, value in filled.items():
@@ -129,12 +149,22 @@ def _fill(
     return filled
 
 
-def _poisoned(signature: Signature, arguments: dict[str, Any], number: int) -> dict[str, Any]:
-    for label, parameter in zip(signature.labels, signature.parameters, strict=True):
-        if (
-            parameter.out
-            and isinstance(parameter.type, PointerType)
-            and isinstance(arguments[label], np.ndarray)
-        ):
-            arguments[label] = poison_like(arguments[label], number)
-    return arguments
+def digest(values: Any) -> str:
+    hasher = hashlib.sha256()
+    for path, value in leaves(values).items():
+        is_array = isinstance(value, np.ndarray | np.generic)
+        hasher.update(ascii((path, (value.shape, value.dtype) if is_array else value)).encode())
+        hasher.update(value.tobytes() if is_array else b"")
+    return hasher.hexdigest()
+
+
+def disturbed(case: Case, seed: int) -> Case | None:
+    """An input of the same form and range, which tells a kernel nothing about the outputs of this one."""
+    generator, arguments = np.random.default_rng(seed), case.arguments.copy()
+    with np.errstate(all="ignore"):
+        for view in arguments.views.values():
+            if (array := view.on(arguments.memories[view.memory])).size:
+                drawn = generator.choice(array.reshape(-1), array.shape)
+                array[...] = drawn * generator.uniform(0.5, 1, array.shape) if is_float(array) else drawn
+    is_same = all(map(np.array_equal, arguments.memories, case.arguments.memories))
+    return None if is_same else Case(case.signature, arguments, None)

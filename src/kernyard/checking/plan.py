@@ -14,32 +14,35 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kernyard.build import cache
-from kernyard.captures.code import request_of
+from kernyard.captures.replay import own_request
 from kernyard.checking.candidates import Candidate, Parcel, make_candidate, pack
-from kernyard.checking.cases import Case, digest, disturbed, is_float, same_elements
 from kernyard.checking.dispatch import dispatch, run_one
 from kernyard.checking.examine import (
+    CANDIDATES_FAULT,
     Job,
-    compare_outputs,
     describe,
     examine,
     median_cost,
     run_reference,
     verdict_of_fault,
 )
-from kernyard.checking.inputs import draw_inputs
+from kernyard.checking.inputs import digest, disturbed, draw_inputs
 from kernyard.checking.references import (
     Reference,
     captured_cases,
     drawn_cases,
     require_answers,
     run_function,
+    with_other_poison,
 )
-from kernyard.checking.station import Setup
+from kernyard.checking.target import Setup
 from kernyard.errors import ArgumentError, CaptureError, KernelError, LoadError
 from kernyard.intercept.declared import read_signatures
+from kernyard.runtime.arguments import View, leaves
 from kernyard.signature.model import Signature
-from kernyard.verdicts.comparison import Tolerance
+from kernyard.verdicts.comparison import Tolerance, is_float, same_elements
+from kernyard.verdicts.judge import Case, compare_outputs
+from kernyard.verdicts.poison import excusing, may_leave
 from kernyard.verdicts.verdict import Verdict
 
 DEFAULT_TIMEOUT = 10.0
@@ -71,7 +74,7 @@ class Question:
     load_options: Mapping[str, Any] = field(default_factory=dict)
 
 
-class Plan(NamedTuple):
+class Prepared(NamedTuple):
     job: Job
     key: str  # of all in the job that a result depends on
     reference: Parcel | None  # if it runs on the target
@@ -79,31 +82,30 @@ class Plan(NamedTuple):
     reference_instructions: int | None
 
 
-def make_plan(
+def prepare(
     question: Question, setup: Setup, candidates: Sequence[Candidate], executor: Executor, seed: int
-) -> Plan:
-    reference, parcel, longest, costs = question.reference, None, 0.0, []
+) -> Prepared:
+    reference, parcel, longest, costs, extra = question.reference, None, 0.0, [], list[Case]()
     if reference.files is not None:
         parcel = pack(make_candidate(reference.files, question.load_options), is_trusted=True)
     signature, counts_instructions = run_one(executor, describe, setup, parcel)
     if reference.launches:
         if question.arguments or question.sweep:
             raise ArgumentError("a capture has its own arguments, so none can be given or swept")
-        signature = reference.launches[0]._signature
-        assert signature is not None
-        cases = captured_cases(reference.launches, signature)
+        signature, parcel = reference.launches[0].signature, _captured_code(reference, setup)
+        cases, extra = _captured_cases(reference, setup, parcel, executor)
         longest = max(launch.seconds or 0 for launch in reference.launches)
     else:
         signature = signature or _usual_signature(setup, candidates, executor)
         drawn = draw_inputs(signature, question.arguments, question.sweep, seed)
         if parcel:
             try:
-                inputs = [each.input for each in (*drawn, drawn[0])]
+                inputs = [each.case for each in (*drawn, drawn[0])]
                 expected, costs, longest = run_one(executor, run_reference, setup, parcel, inputs)
             except KernelError as error:
                 raise ArgumentError(f"the reference fails with seed {seed}: {error}") from None
         else:
-            answers = [run_function(reference, signature, each) for each in (*drawn, drawn[0])]
+            answers = [run_function(reference, each.case) for each in (*drawn, drawn[0])]
             expected, longest = [found for found, _ in answers], max(seconds for _, seconds in answers)
         cases = drawn_cases(drawn, expected[:-1], question.tolerance)
         if reference.function:
@@ -116,32 +118,48 @@ def make_plan(
         warnings.warn(notice, CheckWarning, stacklevel=5)
 
     timed = _largest(cases)
-    warm_up = None if len(timed) > 1 else disturbed(timed[0].input, seed)
-    if warm_up and digest(warm_up.original()) == digest(timed[0].input.original()):
-        warm_up = None
+    warm_up = None if len(timed) > 1 else disturbed(timed[0], seed)
     timeout = question.timeout or max(DEFAULT_TIMEOUT, round(_TIMEOUT_IN_REFERENCES * longest))
     # The largest first: it shows best where an output is wrong.
-    ordered = sorted(cases, key=lambda case: all(case is not each for each in timed))
+    ordered = sorted([*cases, *extra], key=lambda case: all(case is not each for each in timed))
     job = Job(setup, signature, ordered, timed, warm_up, question.tolerance, timeout)
-    data = [(digest(case.input.original()), digest(case.expected)) for case in cases]
+    data = [
+        (digest(case.arguments.resolved()), digest(case.expected), case.arguments.options) for case in cases
+    ]
     settings = replace(setup, target=setup.spec), signature.text, question.tolerance, question.timeout
     timed_costs = [cost for case, cost in zip(cases, costs, strict=False) if any(case is t for t in timed)]
     instructions = median_cost(timed_costs).instructions if timed_costs else None
-    if reference.launches:
-        parcel, instructions = _captured_code(reference, job, executor)
-    return Plan(
+    if reference.launches and parcel:  # it is timed beside the candidates, if it works on the target
+        verdict = run_one(executor, examine, job, parcel)
+        parcel, instructions = (
+            (parcel, verdict.cost and verdict.cost.instructions) if verdict else (None, None)
+        )
+    return Prepared(
         job, cache.key(settings, data, cache.own_version()), parcel, counts_instructions, instructions
     )
 
 
-def _captured_code(reference: Reference, job: Job, executor: Executor) -> tuple[Parcel | None, int | None]:
-    """To be timed beside the candidates, if the capture has it and it works on the target."""
+def _captured_code(reference: Reference, setup: Setup) -> Parcel | None:
     launch = reference.launches[0]
     with suppress(CaptureError):
-        parcel = Parcel(request_of(launch), launch.kernel, {}, is_trusted=True)
-        if not parcel.request.imports and (verdict := run_one(executor, examine, job, parcel)).ok:
-            return parcel, verdict.cost and verdict.cost.instructions
-    return None, None
+        if not (request := own_request(launch, setup.is_trusted)).imports:
+            return Parcel(request, launch.kernel, {}, is_trusted=True)
+    return None
+
+
+def _captured_cases(
+    reference: Reference, setup: Setup, code: Parcel | None, executor: Executor
+) -> tuple[list[Case], list[Case]]:
+    """One for each distinct launch; and those that repeat a launch, which are therefore not timed."""
+    pairs = captured_cases(reference.launches)
+    count = len(pairs)
+    pairs += [(case, pairs[0][1]) for case in with_other_poison(pairs[0][0]) if count == 1]
+    cases = [case for case, _ in pairs]
+    if code and any(may_leave(*pair) for pair in pairs):
+        with suppress(*CANDIDATES_FAULT):
+            found = run_one(executor, run_reference, setup, code, cases).outputs
+            cases = [excusing(case, own, most) for (case, most), own in zip(pairs, found, strict=True)]
+    return cases[:count], cases[count:]
 
 
 def _usual_signature(setup: Setup, candidates: Sequence[Candidate], executor: Executor) -> Signature:
@@ -193,17 +211,14 @@ def _largest(cases: Sequence[Case]) -> list[Case]:
     """The cases that are timed: those with the shapes and integers of the last largest one."""
 
     def form(case: Case) -> list[object]:
-        values = case.input.before.values()
-        return [
-            value.shape if isinstance(value, np.ndarray) else value for value in values if _sets_size(value)
+        values = leaves(case.arguments.values).values()
+        sizes = [
+            x.shape if isinstance(x, View) else x for x in values if isinstance(x, View | int | np.integer)
         ]
+        return [*sizes, case.arguments.options]
 
-    wanted = form(max(reversed(cases), key=lambda case: case.input.nbytes))
+    wanted = form(max(reversed(cases), key=lambda case: case.arguments.nbytes))
     return [case for case in cases if form(case) == wanted][:_MOST_TIMED]
-
-
-def _sets_size(value: object) -> bool:
-    return isinstance(value, np.ndarray | int | np.integer)
 
 
 def _weaknesses(cases: Sequence[Case], is_captured: bool) -> Iterator[str]:
@@ -214,8 +229,8 @@ def _weaknesses(cases: Sequence[Case], is_captured: bool) -> Iterator[str]:
 
 
 def _says_nothing(case: Case) -> bool:
-    before = case.input.before
-    for name, value in case.expected.items():
+    before = case.before.outputs
+    for name, value in (case.expected or {}).items():
         if not isinstance(value, np.ndarray) or value.dtype.names:
             return False
         is_idle = same_elements(value, np.zeros_like(value))

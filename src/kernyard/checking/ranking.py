@@ -1,4 +1,4 @@
-"""From the samples of races to standings. Races are compared only through the kernel that ran in all."""
+"""From the samples of timings to standings. Groups are compared only through the kernel that ran in all."""
 
 from __future__ import annotations
 

@@ -9,24 +9,25 @@ import os
 import re
 import sys
 import time
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from kernyard.captures.matcher import names_of
 from kernyard.captures.reader import Capture, Launch, read_capture
-from kernyard.checking.argument_texts import copy_arguments
-from kernyard.checking.cases import Case, Input, digest, is_float, outputs, poison_like, same_elements
-from kernyard.checking.inputs import MAX_INPUT_BYTES, Drawn
-from kernyard.checking.trial import RESULT
+from kernyard.checking.inputs import Drawn, digest, require_room
 from kernyard.errors import ArgumentError
+from kernyard.runtime.arguments import RESULT
 from kernyard.runtime.binder import keywords_of
 from kernyard.signature.model import PointerType, Scalar, Signature, Void
-from kernyard.verdicts.comparison import Tolerance, compare_arrays
+from kernyard.verdicts.comparison import Tolerance, compare_arrays, is_float, same_elements
+from kernyard.verdicts.judge import Case, out_arrays, sides_of
+from kernyard.verdicts.poison import poison
+from kernyard.verdicts.replacements import names_of
 
 MAX_LAUNCHES = 64
 _TOO_FEW_FOR_A_SCALE = 16
@@ -56,7 +57,7 @@ def find_reference(against: Any, kernel: str | None) -> Reference:
         return _captured(against, kernel, against.path)
     listed = list(against) if isinstance(against, list | tuple) else [against]
     if listed and all(isinstance(item, Launch) for item in listed):
-        return _captured(listed, kernel, listed[0]._directory)
+        return _captured(listed, kernel, listed[0].directory)
     if callable(against):
         return Reference(getattr(against, "__name__", "the function"), function=against)
     if not listed or not all(isinstance(item, str | bytes | os.PathLike) for item in listed):
@@ -91,17 +92,17 @@ def _import_function(path: str, name: str | None) -> Callable[..., Any]:
     return function  # type: ignore[no-any-return]
 
 
-def run_function(reference: Reference, signature: Signature, drawn: Drawn) -> tuple[dict[str, Any], float]:
+def run_function(reference: Reference, case: Case) -> tuple[dict[str, Any], float]:
     """Its outputs, and the seconds that it took."""
     assert reference.function is not None
-    arguments = drawn.input.copy()
+    signature, arguments = case.signature, case.arguments.copy().resolved()
     positional, keywords = _passed(reference, signature, arguments)
     start = time.monotonic()
     try:
         returned = reference.function(*positional, **keywords)
     except (Exception, SystemExit) as error:  # an exit with 0 would say that every candidate is correct
         raise ArgumentError(
-            f"{reference.name} raised {type(error).__name__} on {drawn.label}: {error}"
+            f"{reference.name} raised {type(error).__name__} on {case.label}: {error}"
         ) from error
     seconds = time.monotonic() - start
     values = _named(reference, signature, returned)
@@ -114,7 +115,7 @@ def run_function(reference: Reference, signature: Signature, drawn: Drawn) -> tu
             target[...] = _numbers(reference, label, value, target.shape)
         else:
             arguments[label] = value
-    return outputs(signature, arguments, result), seconds
+    return sides_of(signature, arguments, result).outputs, seconds
 
 
 def _numbers(reference: Reference, what: str, value: Any, shape: tuple[int, ...]) -> NDArray[Any]:
@@ -133,8 +134,12 @@ def _numbers(reference: Reference, what: str, value: Any, shape: tuple[int, ...]
 def require_answers(reference: Reference, signature: Signature, cases: Sequence[Case]) -> None:
     """A function that forgets to return would have every idle kernel pass, and every right one fail."""
     for label, parameter in zip(signature.labels, signature.parameters, strict=True):
-        pairs = [(case.input.before[label], case.expected[label]) for case in cases if label in case.expected]
-        is_left = [same_elements(a, b).all() for a, b in pairs if isinstance(b, np.ndarray) and b.size]
+        pairs = [(case.before.outputs.get(label), (case.expected or {}).get(label)) for case in cases]
+        is_left = [
+            same_elements(a, b).all()
+            for a, b in pairs
+            if a is not None and isinstance(b, np.ndarray) and b.size
+        ]
         if parameter.out and is_left and all(is_left):
             raise ArgumentError(f"{reference.name} neither returned nor wrote {label}\n  {signature.text}")
 
@@ -206,7 +211,7 @@ def drawn_cases(
                 like = [peer[name] for peer in peers if name in peer]
                 nothing = np.zeros_like(value)
                 atol[name] = max(compare_arrays(name, peer, nothing, tolerance).atol for peer in like)
-        cases.append(Case(each.label, each.input, values, {name: x for name, x in atol.items() if x}))
+        cases.append(replace(each.case, expected=values, atol={name: x for name, x in atol.items() if x}))
     return cases
 
 
@@ -215,8 +220,10 @@ def drawn_cases(
 
 def _captured(launches: Sequence[Launch], pattern: str | None, path: str) -> Reference:
     kernels: dict[str, list[int]] = {}
+    counts = Counter[str]()
     for number, launch in enumerate(launches):
-        is_usable = not launch.error and not launch.incomplete and launch.kind == "c"
+        counts[launch.kernel] += 1
+        is_usable = not launch.error and not launch.incomplete
         kernels.setdefault(launch.kernel, []).extend([number] * is_usable)
     names = [name for name in kernels if any(fnmatchcase(n, pattern or "*") for n in names_of(name))]
     names = names or (list(kernels) if len(kernels) == 1 else [])  # the name is then the candidates'
@@ -229,10 +236,15 @@ def _captured(launches: Sequence[Launch], pattern: str | None, path: str) -> Ref
         )
     numbers = kernels[names[0]]
     if not numbers:
-        raise ArgumentError(
-            f"{path} has no launch of {names[0]} that is of a C function, complete, and returned"
+        raise ArgumentError(f"{path} has no launch of {names[0]} that is complete and returned")
+    notices = [f"the capture was cut short: {why}" for why in getattr(launches, "cut_short", ())]
+    first = launches[numbers[0]]
+    if "units" in first.details:  # a candidate is built once, into one program
+        numbers = [number for number in numbers if launches[number].code_key == first.code_key]
+    if left := counts[names[0]] - len(numbers):
+        notices.append(
+            f"{left} launches of {names[0]} are not used: they failed, are incomplete or of another program"
         )
-    notices = []
     if len(numbers) > MAX_LAUNCHES:
         notices.append(f"of the capture's {len(numbers)} launches, {MAX_LAUNCHES} are used, evenly spaced")
         numbers = [numbers[i * (len(numbers) - 1) // (MAX_LAUNCHES - 1)] for i in range(MAX_LAUNCHES)]
@@ -240,33 +252,24 @@ def _captured(launches: Sequence[Launch], pattern: str | None, path: str) -> Ref
     return Reference(path, (os.path.realpath(path),), launches=chosen, notices=tuple(notices))
 
 
-def captured_cases(launches: Sequence[Launch], signature: Signature) -> list[Case]:
-    cases: dict[str, Case] = {}
+def captured_cases(launches: Sequence[Launch]) -> list[tuple[Case, dict[str, int]]]:
+    """Each distinct launch, with how many elements of its KY_OUT arrays it may have left."""
+    cases: dict[str, tuple[Case, dict[str, int]]] = {}
     total = 0
     for launch in launches:
-        before = launch.arguments()
-        if (key := digest(before)) in cases:
-            continue
-        after = outputs(signature, {**before, **launch.outputs}, launch.result)
-        expected = copy_arguments(after)
-        shared = {name for group in launch.overlaps for name in group}
-        for label, parameter in zip(signature.labels, signature.parameters, strict=True):
-            if parameter.out and label not in shared and isinstance(before[label], np.ndarray):
-                is_dense = all(isinstance(extent, str | int) for extent in parameter.extents)
-                _poison_written(before[label], expected[label], is_dense, len(cases))
-        cases[key] = Case(f"launch {launch.id}", Input(before, None), expected)
-        if (total := total + cases[key].input.nbytes) > MAX_INPUT_BYTES:
-            raise ArgumentError(
-                f"the capture's inputs take over {MAX_INPUT_BYTES >> 30} GiB; capture fewer launches"
-            )
+        require_room(total + launch.nbytes)
+        case = replace(launch.case(), label=f"launch {launch.id}")
+        if (key := digest([case.arguments.resolved(), case.arguments.options])) not in cases:
+            poison(case.signature, case.arguments, len(cases))
+            cases[key], total = (case, launch.unchanged()), total + launch.nbytes
     return list(cases.values())
 
 
-def _poison_written(before: Any, after: Any, is_dense: bool, number: int) -> None:
-    """A program may pass an output that holds the answer already. What the launch may have skipped stays."""
-    is_written = ~same_elements(before, after)
-    if not is_written.any() or before.ndim > 1:
-        is_written[...] = True
-    elif is_dense:
-        is_written[: np.flatnonzero(is_written)[-1]] = True
-    np.copyto(before, poison_like(before, number), where=is_written)
+def with_other_poison(case: Case) -> Iterator[Case]:
+    """The same launch again, if an integer that it expects is the poison that it starts as."""
+    for label in out_arrays(case.signature, case.arguments):
+        array, expected = case.before.outputs[label], (case.expected or {}).get(label)
+        if expected is not None and not is_float(array) and same_elements(array, expected).any():
+            poison(case.signature, arguments := case.arguments.copy(), 1)
+            yield replace(case, arguments=arguments)
+            return

@@ -11,7 +11,8 @@ from importlib.resources import files
 
 from kernyard.build.request import PathLike
 from kernyard.checking import wording
-from kernyard.checking.contest import Results
+from kernyard.checking.run import Results
+from kernyard.files import writing
 from kernyard.verdicts.verdict import Standing, Verdict
 
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'"
@@ -20,8 +21,10 @@ _OPEN_AT_MOST = 50  # rejected candidates whose details show at once
 
 
 def write_report(results: Results, path: PathLike) -> None:
-    with open(path, "w", encoding="utf-8", errors="backslashreplace") as file:
-        file.writelines(f"{line}\n" for line in _page(_with_short_names(results)))
+    with writing(path) as file:
+        file.writelines(
+            f"{line}\n".encode(errors="backslashreplace") for line in _page(_with_short_names(results))
+        )
 
 
 def _with_short_names(results: Results) -> Results:

@@ -13,21 +13,22 @@ import statistics
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from itertools import cycle, islice
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from kernyard.build.image import Image
 from kernyard.build.request import Request
 from kernyard.checking.candidates import Parcel
-from kernyard.checking.cases import Case, leaves
-from kernyard.checking.examine import CANDIDATES_FAULT, Answer, Job, judge, varied, verdict_of_fault
-from kernyard.checking.station import Station, machine_name, owning_machine, sharing_machine, watched
+from kernyard.checking.examine import CANDIDATES_FAULT, MISDEEDS, Job, varied, verdict_of_fault
+from kernyard.checking.target import CheckTarget, machine_name, owning_machine, sharing_machine
 from kernyard.errors import KernelError
+from kernyard.runtime.arguments import Arguments
+from kernyard.runtime.backend import Cost
 from kernyard.signature.model import MAX_PARAMETERS, Signature
-from kernyard.verdicts.verdict import Reason, Verdict
+from kernyard.verdicts.judge import Answer, Case, judge
+from kernyard.verdicts.verdict import Verdict
 
 ROUNDS = 9
 _ENOUGH = ((5, 2.0), (3, 20.0))  # rounds that do, once they have taken so many seconds for each kernel
@@ -38,7 +39,7 @@ _ENDURANCE_CALLS, _ENDURANCE_SECONDS = 100, 0.02
 _LEAST_CALLS, _LEAST_SECONDS = 25, 0.5
 
 
-class Race(NamedTuple):
+class Timings(NamedTuple):
     results: list[list[float] | Verdict]  # for each kernel: the seconds of a call in each round, or its fault
     empty: list[float]  # the same for the kernel that does nothing
     machine: str
@@ -49,18 +50,18 @@ class _RejectedError(Exception):
         self.verdict = verdict
 
 
-def race(job: Job, parcels: Sequence[Parcel]) -> Race:
+def time_in_turns(job: Job, parcels: Sequence[Parcel]) -> Timings:
     results: list[list[float] | Verdict] = [[] for _ in range(len(parcels) + 1)]
     turns: dict[int, Callable[[], float]] = {}
-    with Station(job.setup, job.timeout) as station:
+    with CheckTarget(job.setup, job.timeout) as opened:
         with sharing_machine():
             for number, parcel in enumerate(parcels):
                 try:
-                    turns[number] = _Runner(job, station, parcel).take_turn
+                    turns[number] = _Timed(job, opened, parcel).take_turn
                 except CANDIDATES_FAULT as error:
                     results[number] = verdict_of_fault(error)
             with suppress(*CANDIDATES_FAULT):  # a target for another language than C
-                turns[len(parcels)] = partial(_empty_turn, job, station, *_build_empty(job, station))
+                turns[len(parcels)] = partial(_empty_turn, job, opened, *_build_empty(job, opened))
         with owning_machine():
             start = time.monotonic()
             for done in range(1, ROUNDS + 1):
@@ -74,17 +75,15 @@ def race(job: Job, parcels: Sequence[Parcel]) -> Race:
                 if any(done >= rounds and each > seconds for rounds, seconds in _ENOUGH):
                     break
     empty = results.pop()
-    return Race(results, empty if isinstance(empty, list) else [], machine_name())
+    return Timings(results, empty if isinstance(empty, list) else [], machine_name())
 
 
-def _time_calls(
-    call: Callable[..., Any], inputs: Sequence[list[Any]], is_first_valid: bool
-) -> tuple[float, list[Any]]:
+def _time_calls(calls: Sequence[Callable[[], Cost]], is_first_valid: bool) -> tuple[float, list[Cost]]:
     """The seconds of a call, and the result of each that was made. The first one warms up."""
     times, results = [], []
-    for values in inputs:
+    for call in calls:
         start = time.perf_counter()
-        results.append(call(*values))
+        results.append(call())
         times.append(time.perf_counter() - start)
         is_slow = is_first_valid and times[0] > _NEEDS_NO_WARM_UP
         if is_slow or sum(times[1:]) > _TURN_SECONDS:
@@ -92,11 +91,11 @@ def _time_calls(
     return statistics.median(times[1:] or times), results
 
 
-class _Runner:
-    def __init__(self, job: Job, station: Station, parcel: Parcel) -> None:
-        self._job, self._station = job, station
-        self._image, own = station.build(parcel, job.signature)
-        self._signature = watched(own, job.signature, job.timed[0].input.original())
+class _Timed:
+    def __init__(self, job: Job, opened: CheckTarget, parcel: Parcel) -> None:
+        self._job, self._opened = job, opened
+        self._image, self._own = opened.build(parcel, job.signature)
+        self._is_reference = parcel.is_trusted
         self._warm_up = job.warm_up
         self._has_endured = False
 
@@ -113,49 +112,54 @@ class _Runner:
             raise _RejectedError(verdict_of_fault(error, "when it was timed")) from None
 
     def _run(self) -> float:
-        cases = self._job.timed
-        copies = [case.input.copy() for case in cases]
-        warm_up = [self._warm_up.copy()] if self._warm_up else []
-        with self._station.running(self._image, self._signature) as kernel:
-            seconds, results = _time_calls(kernel, [list(x.values()) for x in warm_up + copies], not warm_up)
-            for case, arguments, result in zip(cases, copies, results[len(warm_up) :], strict=False):
-                self._check(case, Answer(arguments, result))
+        cases, warm_up = self._job.timed, [self._warm_up] if self._warm_up else []
+        with self._opened.running(self._image, self._own, self._is_reference) as kernel:
+            calls, answers = zip(*map(kernel.prepare, (*warm_up, *cases)), strict=True)
+            seconds, costs = _time_calls(calls, not warm_up)
+            for case, answer, cost in zip(
+                cases, answers[len(warm_up) :], costs[len(warm_up) :], strict=False
+            ):
+                self._check(case, answer._replace(cost=cost))
             if not self._has_endured:  # for one that works only at first, or nearly always
                 start = time.monotonic()
                 for number, case in enumerate(islice(cycle(cases), _ENDURANCE_CALLS)):
                     allowed = _LEAST_SECONDS if number < _LEAST_CALLS else _ENDURANCE_SECONDS
                     if time.monotonic() - start + seconds > allowed:
                         break
-                    arguments = case.input.copy()
-                    self._check(case, Answer(arguments, kernel(*arguments.values())))
+                    self._check(case, kernel.run(case))
                 self._has_endured = True
         return seconds
 
     def _check(self, case: Case, answer: Answer) -> None:
-        if not (verdict := judge(self._job, case, answer)).ok:
-            is_input = verdict.reason is Reason.CHANGED_INPUT
+        if not (verdict := replace(judge(case, answer, self._job.tolerance), cost=None)).ok:
+            is_misdeed = verdict.reason in MISDEEDS
             raise _RejectedError(
-                verdict if is_input else varied(verdict, "right at first, but not when timed")
+                verdict if is_misdeed else varied(verdict, "right at first, but not when timed")
             )
 
 
-def _arrays(arguments: dict[str, Any]) -> list[Any]:
-    """As bytes."""
-    arrays = [leaf for leaf in leaves(arguments).values() if isinstance(leaf, np.ndarray) and leaf.size]
-    return [array.reshape(-1, order="A").view(np.uint8) for array in arrays[:MAX_PARAMETERS]]
+def _memories(case: Case) -> list[Any]:
+    return [memory for memory in case.arguments.memories if memory.size][:MAX_PARAMETERS]
 
 
-def _build_empty(job: Job, station: Station) -> tuple[Image, Signature]:
-    arrays = _arrays(job.timed[0].input.original())
-    parameters = ", ".join(f"unsigned char a{i}[{array.size}]" for i, array in enumerate(arrays))
+def _build_empty(job: Job, opened: CheckTarget) -> tuple[Image, Signature]:
+    parameters = ", ".join(f"unsigned char a{i}[{x.size}]" for i, x in enumerate(_memories(job.timed[0])))
     source = f"void empty({parameters or 'void'}) {{}}".encode()
-    return station.build(Parcel(Request((source,), exports=("empty",)), "empty", {}, is_trusted=True))
+    return opened.build(Parcel(Request((source,), exports=("empty",)), "empty", {}, is_trusted=True))
 
 
-def _empty_turn(job: Job, station: Station, image: Image, signature: Signature) -> float:
-    inputs = [job.warm_up] * bool(job.warm_up) + [case.input for case in job.timed]
+def _empty_turn(job: Job, opened: CheckTarget, image: Image, signature: Signature) -> float:
+    cases = [
+        Case(
+            signature,
+            Arguments.of(signature, dict(zip(signature.labels, _memories(case), strict=False))),
+            None,
+        )
+        for case in (job.warm_up, *job.timed)
+        if case
+    ]
     try:
-        with station.running(image, signature) as kernel:
-            return _time_calls(kernel, [_arrays(each.copy()) for each in inputs if each], False)[0]
+        with opened.running(image, signature) as kernel:
+            return _time_calls([kernel.prepare(case)[0] for case in cases], False)[0]
     except CANDIDATES_FAULT as error:
         raise _RejectedError(verdict_of_fault(error)) from None

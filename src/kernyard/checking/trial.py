@@ -10,26 +10,29 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import redirect_stdout
 from dataclasses import dataclass, field, replace
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from kernyard.build.includes import inputs_of
 from kernyard.build.pipeline import progress
-from kernyard.checking.argument_texts import copy_arguments, fill_arguments, flatten, read_arguments
+from kernyard.build.request import make_request
+from kernyard.checking.argument_texts import files_in, fill_arguments, read_arguments
 from kernyard.checking.array_files import write_array
 from kernyard.errors import ArgumentError, Error
+from kernyard.files import require_output
+from kernyard.runtime.access import signature_of
+from kernyard.runtime.arguments import RESULT, Arguments
 from kernyard.runtime.backend import Cost
-from kernyard.runtime.forked import IN_THIS_PROCESS, Calling, run_apart
-from kernyard.runtime.handles import Handle
+from kernyard.runtime.forked import Calling, run_apart
 from kernyard.runtime.kernel import Kernel
 from kernyard.runtime.module import Module
-from kernyard.runtime.scalars import dtype_of
-from kernyard.signature.model import PointerType, Scalar, Signature, StructType, Type
-from kernyard.targets.registry import connect
-from kernyard.verdicts.comparison import Difference, Tolerance, compare_values
-
-RESULT = "return"  # the C result's name among the outputs, which no parameter can have
+from kernyard.signature.model import Signature, Void
+from kernyard.targets.registry import connect, traits_of
+from kernyard.verdicts.comparison import Difference, Tolerance
+from kernyard.verdicts.judge import ADDRESS, Case, compare_outputs, sides_of
 
 _TIMING_SECONDS, _TIMING_CALLS = 0.1, 25
 
@@ -48,13 +51,13 @@ class Trial:
 
 
 @dataclass(frozen=True)
-class Outcome:
+class TargetRun:
     """What happened on one target. With an error, it has only what was known by then."""
 
     target: str
     signature: Signature | None = None
-    arguments: Mapping[str, Any] = field(default_factory=dict)  # before the call
-    outputs: Mapping[str, Any] = field(default_factory=dict)  # of the first call, flattened
+    arguments: Arguments = field(default_factory=lambda: Arguments({}))  # before the call
+    outputs: Mapping[str, Any] = field(default_factory=dict)  # of the first call, by path
     cost: Cost = field(default_factory=Cost)  # `seconds` is the median of all calls
     calls: int = 0
     error: Error | None = None
@@ -83,42 +86,50 @@ def choose_kernel(module: Module, name: str | None) -> Kernel:
         raise ArgumentError(error.args[0]) from None
 
 
-def run_on(trial: Trial, spec: str) -> Outcome:
-    """Errors are part of the outcome, so that one target's failure does not hide the others."""
+def run_on(trial: Trial, spec: str, folder: str | None = None) -> TargetRun:
+    """Errors are part of the result, so that one target's failure does not hide the others.
+
+    `folder` is where its outputs will be saved.
+    """
     known: dict[str, Any] = {}
-    steps = _run(trial, spec)
+    steps = _run(trial, spec, folder)
     try:
-        for step in run_apart(steps) if spec in IN_THIS_PROCESS else steps:
+        for step in run_apart(steps) if traits_of(spec).in_this_process else steps:
             if not isinstance(step, Calling):
                 known |= step
     except Error as error:
         str(error)  # a crash finds its source line while the image is at hand
         known["error"] = error
-    return Outcome(spec, **known)
+    return TargetRun(spec, **known)
 
 
-def _run(trial: Trial, spec: str) -> Iterator[dict[str, Any] | Calling]:
-    """Yields the fields of the Outcome as they become known."""
+def _run(trial: Trial, spec: str, folder: str | None) -> Iterator[dict[str, Any] | Calling]:
+    """Yields the fields of the TargetRun as they become known."""
     with progress.get()(f"connecting to {spec}"):
         target = connect(spec, **trial.connect_options)
     with target:
         kernel = choose_kernel(target.load(trial.files, **trial.load_options), trial.kernel)
-        signature = kernel._signature
-        arguments = fill_arguments(signature, read_arguments(signature, trial.texts), trial.seed)
+        signature = signature_of(kernel)
+        values = fill_arguments(signature, read_arguments(signature, trial.texts), trial.seed)
+        arguments = Arguments.of(signature, values)
+        if folder is not None:
+            returned = [] if isinstance(signature.result, Void) else [RESULT]
+            _require_outputs(trial, folder, [*returned, *sides_of(signature, values).outputs])
         yield {"signature": signature, "arguments": arguments}
 
         deadline = time.monotonic() + _TIMING_SECONDS
-        written = copy_arguments(arguments)
+        written = arguments.copy().resolved()
         yield Calling(kernel.name, target.timeout)
         cost = kernel.measure(*written.values())
         yield {"calls": 1}
-        outputs = dict(outputs_of(signature, written, cost.result))
+        found = sides_of(signature, written, cost.result).outputs
+        outputs = {path: x for path, x in found.items() if x is not None and x is not ADDRESS}
         if cost.seconds is not None and cost.instructions is None:  # a count needs no second look
             times = [cost.seconds]
             while len(times) < (trial.repeat or _TIMING_CALLS) and (
                 trial.repeat or time.monotonic() < deadline
             ):
-                written = copy_arguments(arguments)
+                written = arguments.copy().resolved()
                 yield Calling(kernel.name, target.timeout)
                 with redirect_stdout(io.StringIO()):
                     times.append(kernel.measure(*written.values()).seconds or 0.0)
@@ -127,14 +138,19 @@ def _run(trial: Trial, spec: str) -> Iterator[dict[str, Any] | Calling]:
         yield {"outputs": outputs, "cost": replace(cost, result=None)}
 
 
-def compare_outcomes(outcome: Outcome, first: Outcome, tolerance: Tolerance) -> Agreement:
-    before = dict(pair for entry in first.arguments.items() for pair in flatten(*entry))
-    differences: list[Difference] = []
-    for name in {**first.outputs, **outcome.outputs}:
-        expected, actual = first.outputs.get(name), outcome.outputs.get(name)
-        if isinstance(expected, np.ndarray) and isinstance(actual, np.ndarray):
-            expected, actual = _in_one_dtype(expected, actual)
-        differences += compare_values(name, expected, actual, tolerance, before.get(name))
+def _require_outputs(trial: Trial, folder: str, names: Sequence[str]) -> None:
+    request = make_request(trial.files, **trial.load_options)
+    for path in filter(os.path.lexists, (os.path.join(folder, f"{name}.npy") for name in names)):
+        require_output(path, chain(files_in(trial.texts.values()), inputs_of(request)))
+
+
+def compare_runs(run: TargetRun, first: TargetRun, tolerance: Tolerance) -> Agreement:
+    assert first.signature is not None
+    expected, actual = {**dict.fromkeys(run.outputs), **first.outputs}, dict(run.outputs)
+    for path in expected:
+        if isinstance(expected[path], np.ndarray) and isinstance(actual.get(path), np.ndarray):
+            expected[path], actual[path] = _in_one_dtype(expected[path], actual[path])
+    differences = compare_outputs(Case(first.signature, first.arguments, expected), actual, tolerance)
     largest = max((difference.largest_error for difference in differences), default=0.0)
     return Agreement(largest, tuple(difference for difference in differences if difference.count))
 
@@ -150,39 +166,17 @@ def _in_one_dtype(a: NDArray[Any], b: NDArray[Any]) -> tuple[NDArray[Any], NDArr
     return a.astype(dtype), b.astype(dtype)
 
 
-def outputs_of(signature: Signature, arguments: Mapping[str, Any], result: Any) -> Iterator[tuple[str, Any]]:
-    """The result and what the kernel may have written, as arrays and strings. Addresses are left out."""
-    yield from _written(RESULT, signature.result, result, is_writable=True)
-    for label, parameter in zip(signature.labels, signature.parameters, strict=True):
-        yield from _written(label, parameter.type, arguments[label], is_writable=False)
+def output_folders(specs: Sequence[str], directory: str) -> list[str]:
+    """The directory itself for the first target, and a folder in it for each other."""
+    names = [""]
+    for spec in specs[1:]:
+        name = re.sub(r"[^\w-]+", "_", spec)[:80]
+        names.append(f"{name}-{len(names) + 1}" if name in names else name)
+    return [os.path.join(directory, name) for name in names]
 
 
-def _written(name: str, type_: Type, value: Any, is_writable: bool) -> Iterator[tuple[str, Any]]:
-    """Scalars keep their C type, which decides how closely they must agree."""
-    if isinstance(type_, PointerType):
-        is_writable = not type_.const or (is_writable and isinstance(value, str))
-        type_ = type_.to
-    if isinstance(value, Mapping) and isinstance(type_, StructType):
-        for member in type_.fields:
-            yield from _written(f"{name}.{member.name}", member.type, value.get(member.name), is_writable)
-    elif isinstance(value, list):
-        for i, item in enumerate(value):
-            yield from _written(f"{name}.{i}", getattr(type_, "of", type_), item, is_writable)
-    elif is_writable and isinstance(value, np.ndarray | str):
-        yield name, value
-    elif is_writable and isinstance(type_, Scalar) and value is not None and not isinstance(value, Handle):
-        dtype = dtype_of(type_)
-        yield name, str(value) if dtype is None else np.array(value, dtype)
-
-
-def save_outputs(outcomes: Sequence[Outcome], directory: str) -> list[str]:
-    """Writes NAME.npy for the first target, and TARGET/NAME.npy for the others. Returns the paths."""
-    paths, folders = [], [""]
-    for outcome in outcomes[1:]:
-        folder = re.sub(r"[^\w-]+", "_", outcome.target)[:80]
-        folders.append(f"{folder}-{len(folders) + 1}" if folder in folders else folder)
-    for outcome, folder in zip(outcomes, folders, strict=True):
-        for name, value in outcome.outputs.items():
-            paths.append(os.path.join(directory, folder, f"{name}.npy"))
-            write_array(paths[-1], np.asarray(value))
-    return paths
+def save_outputs(run: TargetRun, folder: str) -> Iterator[str]:
+    """Writes NAME.npy for each, and yields the paths."""
+    for name, value in run.outputs.items():
+        write_array(path := os.path.join(folder, f"{name}.npy"), np.asarray(value))
+        yield path

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import math
 import os
 import random
@@ -9,7 +10,9 @@ import re
 import shlex
 import shutil
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 from kernyard.build.parts import Parts
@@ -17,8 +20,9 @@ from kernyard.build.pipeline import build
 from kernyard.build.request import LANGUAGES
 from kernyard.build.toolchain import native_toolchain
 from kernyard.checking.candidates import Candidate, Parcel, pack
-from kernyard.checking.station import Setup, confined
+from kernyard.checking.target import Setup, confined
 from kernyard.errors import ArgumentError
+from kernyard.files import write_whole
 
 FLAGS = "flags"  # the key of `vary` that is no macro
 MAX_VARIANTS = 100_000
@@ -119,31 +123,39 @@ def default_output(base: Candidate, vary: Mapping[str, Any], is_native: bool) ->
     return f"{stem}.tuned{'.o' if needs_object else suffix}"
 
 
-def check_output(base: Candidate, path: str, protected: Sequence[str]) -> None:
+def check_output(base: Candidate, path: str) -> None:
     """Before the search, which may be long."""
     if len(base.files) != 1:
         raise ArgumentError("a winner can be written only for a candidate that is one file")
-    if os.path.splitext(path)[1] not in (".o", ".cl", *LANGUAGES):
+    own = [os.path.splitext(file)[1] for file in base.files if not isinstance(file, bytes)]
+    if os.path.splitext(path)[1] not in (".o", *LANGUAGES, *own):
         raise ArgumentError(f"the winner's file {path} must end in .c, or in .o to keep its flags too")
-    sources = [os.path.realpath(file) for file in base.files if not isinstance(file, bytes)]
-    if os.path.realpath(path) in (*sources, *protected):
-        raise ArgumentError(f"the winner would overwrite {path}; name another file")
-    check_writable(path)
 
 
-def check_writable(path: str) -> None:
-    if os.path.isdir(path) or not os.access(os.path.dirname(path) or ".", os.W_OK):
-        raise ArgumentError(f"cannot write {path}; name a file in a directory that exists and can be written")
+def _stamp(contents: bytes) -> bytes:
+    """It ends the winner's file. C takes it for a comment, and linkers ignore what follows an object."""
+    return f"\n/* SHA-256 of all before this line: {hashlib.sha256(contents).hexdigest()} */\n".encode()
+
+
+def require_unedited(path: str) -> None:
+    """For a file that the user did not name: only what `tune` wrote may be replaced."""
+    with suppress(FileNotFoundError), open(path, "rb") as file:
+        data = file.read()
+        if not data.endswith(_stamp(data[: -len(_stamp(b""))])):
+            raise ArgumentError(
+                f"{path} is not as tune wrote it, so it is kept; name the winner's file with -o, "
+                f"which may be -o {shlex.quote(path)}"
+            )
 
 
 def write_winner(winner: Candidate, path: str, setup: Setup) -> None:
     parcel = pack(winner, setup.hidden)
     if path.endswith(".o"):
         with confined(setup, parcel) as request:
-            shutil.copyfile(build(request, native_toolchain(), _ObjectKeeper()).path(_OBJECT), path)
-        return
-    with open(path, "wb") as file:
-        file.write(_source(parcel, os.path.dirname(os.path.abspath(path))))
+            contents = Path(build(request, native_toolchain(), _ObjectKeeper()).path(_OBJECT)).read_bytes()
+    else:
+        contents = _source(parcel, os.path.dirname(os.path.abspath(path)))
+    write_whole(path, contents + _stamp(contents))
 
 
 @dataclass(frozen=True)

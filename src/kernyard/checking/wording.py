@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections import Counter
 
-from kernyard.checking.contest import Results
 from kernyard.checking.figures import show_seconds
+from kernyard.checking.run import Results
 from kernyard.verdicts.verdict import Reason, Standing
 
 

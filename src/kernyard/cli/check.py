@@ -7,9 +7,9 @@ from typing import Annotated
 from typer import Argument, Option
 
 from kernyard.checking.api import run_check
-from kernyard.cli import contest, options, output
+from kernyard.cli import checks, options, output
 
-complete_words = contest.complete_words
+complete_words = checks.complete_words
 
 
 def command(
@@ -19,32 +19,13 @@ def command(
             metavar="CANDIDATE... [NAME=VALUE...]", help="Files or directories, and the kernel's arguments."
         ),
     ],
-    against: contest.Against,
-    kernel: options.KernelName = None,
+    against: checks.Against,
     rank: Annotated[bool, Option("--rank/--no-rank", help="Time the correct candidates.")] = True,
-    sweep: contest.Sweep = None,
-    on: options.On = None,
-    seed: contest.Seed = None,
-    rtol: contest.Rtol = None,
-    atol: contest.Atol = None,
-    timeout: options.Timeout = None,
-    threads: options.Threads = None,
-    memory: options.Memory = None,
-    global_size: options.GlobalSize = None,
-    local_size: options.LocalSize = None,
-    report: contest.Report = None,
     as_json: options.Json = False,
-    results: contest.Kept = None,
-    jobs: contest.Jobs = None,
-    ray: contest.Ray = None,
-    build_timeout: contest.BuildTimeout = None,
-    trusted: contest.Trusted = False,
-    include: options.Include = None,
-    define: options.Define = None,
-    export: options.Export = None,
-    signature: options.Signatures = None,
-    library: options.Library = None,
-    flags: options.Flags = None,
+    *,
+    checking: checks.Checking,
+    launching: options.Launching,
+    building: options.Building,
 ) -> int:
     """Find out which kernels are right, and which is fastest.
 
@@ -54,12 +35,12 @@ def command(
     Example: `kernyard check candidates/ --against reference.c --sweep n=1,17,1000`
     """
     files, texts = options.split_assignments(words)
-    shared = contest.shared_options(locals(), texts)
-    contest.require_files(files)
-    with contest.watching() as progress:
-        found = run_check(files, rank=rank, progress=progress, **shared)
+    shared = {**checking.keywords(), **launching.keywords(), **building.keywords()}
+    checks.require_files(files)
+    with checks.watching() as progress:
+        found = run_check(files, rank=rank, against=against, arguments=texts, progress=progress, **shared)
     if as_json:
-        output.print_json(contest.as_json(found, found.verdicts))
+        output.print_json(checks.as_json(found, found.verdicts))
     else:
-        contest.print_results(found, "candidate", report)
+        checks.print_results(found, "candidate", checking.report)
     return output.OK if all(found.verdicts) else output.FAILED

@@ -1,51 +1,55 @@
-"""`kernyard inspect` of a capture, and the choice of launches that it shares with `replay`."""
+"""`kernyard inspect` of a capture, and what it says of one as `replay` does."""
 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from kernyard.captures.launchfile import StoredArray
-from kernyard.captures.matcher import Matcher, make_matcher
+from kernyard.captures.matcher import make_matcher
 from kernyard.captures.reader import Capture, Launch, read_capture
 from kernyard.cli import output
+from kernyard.runtime.arguments import Place, View, mapped
 
 _SHOWN_LAUNCHES = 50
 
 
-def selected(capture: Capture, matcher: Matcher) -> Iterator[Launch]:
-    return (launch for launch in capture if matcher.chooses(launch.id) and matcher.matches(launch.kernel))
-
-
-def explain_no_match(capture: Capture) -> str:
+def explain_no_match(capture: Capture, patterns: Sequence[str] = ()) -> str:
     counts = Counter(launch.kernel for launch in capture)
     has = ", ".join(f"{count:,} of {name}" for name, count in counts.most_common(12))
-    return f"no launch of the capture matches; it has {has}" if counts else "the capture has no launches"
+    what = f" {' or '.join(patterns)}" if patterns else ""
+    return (
+        f"no launch of the capture matches{what}; it has {has}" if counts else "the capture has no launches"
+    )
+
+
+def warn_if_cut_short(capture: Capture) -> None:
+    for why in capture.cut_short:
+        output.print_warning(f"the capture was cut short: {why}")
 
 
 def list_capture(
-    path: str, kernel: str | None, launches: str | None, extract: str | None, as_json: bool
+    path: str, kernel: str | list[str] | None, launches: str | None, extract: str | None, as_json: bool
 ) -> int:
     """It checks every array on the way."""
     capture, matcher = read_capture(path), make_matcher(kernel, launches)
     listed: list[Launch] = []
     described, counts = [], Counter[tuple[str, str]]()
     files: dict[object, list[str]] = {}
-    for launch in selected(capture, matcher):
-        launch._file.verify()
+    for launch in (x for x in capture if matcher.chooses(x.id) and matcher.matches(x.kernel)):
+        launch.verify()
         counts[launch.kernel, launch.prototype] += 1
         if as_json:
             described.append(_describe(launch))
         elif len(listed) < _SHOWN_LAUNCHES:
             listed.append(launch)
-        if launch._files not in files:
-            files[launch._files] = _files_of(launch, extract, len(files))
+        if launch.files not in files:
+            files[launch.files] = _files_of(launch, extract, len(files))
     paths = list(dict.fromkeys(path for group in files.values() for path in group))
     if as_json:
-        facts = {"command": capture.command, "notices": capture.notices}
+        facts = {"command": capture.command, "notices": capture.notices, "cut_short": capture.cut_short}
         output.print_json({**facts, "launches": described, "extracted": paths if extract else []})
     elif counts:
         _print(capture, counts, listed)
@@ -53,31 +57,33 @@ def list_capture(
         output.console().print(output.printable(f"\n{label}: {', '.join(paths) or 'none'}"), soft_wrap=True)
     if not counts:
         output.print_error(explain_no_match(capture))
+    warn_if_cut_short(capture)
     return output.OK if counts else output.FAILED
 
 
 def _files_of(launch: Launch, extract: str | None, number: int) -> list[str]:
     """Modules may have files of the same name, so each after the first gets a folder."""
     if extract is None:
-        return [file.name for file in launch._files]
+        return [file.name for file in launch.files]
     return launch.extract(f"{extract}/{number + 1}" if number else extract)
 
 
-def _outline(value: Any) -> Any:
-    if isinstance(value, StoredArray):
+def _outline(values: dict[str, Any]) -> Any:
+    def describe(_: Place, value: Any) -> Any:
+        if not isinstance(value, View):
+            return value
         return {"dtype": "struct" if value.dtype.names else str(value.dtype), "shape": value.shape}
-    if isinstance(value, dict):
-        return {name: _outline(member) for name, member in value.items()}
-    return [_outline(item) for item in value] if isinstance(value, list) else value
+
+    return mapped(values, describe)
 
 
 def _describe(launch: Launch) -> dict[str, Any]:
     names = "kernel id process thread sequence device kind prototype result error seconds incomplete overlaps"
     return {
         **{name: getattr(launch, name) for name in names.split()},
-        "inputs": _outline(launch._input_outline),
-        "outputs": _outline(launch._output_outline),
-        "files": [file._asdict() for file in launch._files],
+        "inputs": _outline(launch.input_outline),
+        "outputs": _outline(launch.output_outline),
+        "files": [file._asdict() for file in launch.files],
     }
 
 
@@ -98,10 +104,10 @@ def _print(capture: Capture, counts: Counter[tuple[str, str]], listed: list[Laun
         console.print(output.printable(f"{count:,} of {name}: {shown}"), soft_wrap=True)
     table = output.table("kernel", ">id", ">process", "device", "arguments", "outcome")
     for launch in listed:
-        arguments = " ".join(f"{name}={_show(value)}" for name, value in launch._input_outline.items())
+        arguments = " ".join(f"{name}={_show(value)}" for name, value in launch.input_outline.items())
         notes = [launch.error.splitlines()[0]] if launch.error else []
         notes += [f"returned {_show(launch.result)}"] * (launch.result is not None)
-        notes += [f"wrote {', '.join(launch._output_outline)}"] * bool(launch._output_outline)
+        notes += [f"wrote {', '.join(launch.output_outline)}"] * bool(launch.output_outline)
         notes += [f"{' and '.join(group)} overlap" for group in launch.overlaps]
         notes += [f"incomplete: {reason}" for reason in launch.incomplete[:2]]
         cells = (
@@ -116,5 +122,5 @@ def _print(capture: Capture, counts: Counter[tuple[str, str]], listed: list[Laun
     console.print("", table)
     if more := counts.total() - len(listed):
         console.print(f"and {more:,} more; choose with --kernel and --launches, or see all with --json")
-    for notice in capture.notices:
+    for notice in (x for x in capture.notices if x not in capture.cut_short):
         output.print_warning(notice)

@@ -3,26 +3,37 @@
 from __future__ import annotations
 
 import sys
-from collections import Counter, deque
-from collections.abc import Generator, Iterable, Iterator
+from collections import Counter
 from contextlib import closing, redirect_stdout
-from dataclasses import replace
-from typing import Annotated, Any, NamedTuple, TypeAlias
+from dataclasses import dataclass
+from typing import Annotated, Any
 
 from rich.text import Text
 from typer import Argument, Option
 
-from kernyard.captures.matcher import Matcher, make_matcher
-from kernyard.captures.reader import Capture, Launch, read_capture
-from kernyard.captures.replay import Replay, ReplaySettings, UnrelatedLaunchError, make_settings
-from kernyard.cli import hooked, options, output
-from kernyard.cli.listing import explain_no_match, selected
-from kernyard.errors import ArgumentError, KernelError
-from kernyard.runtime.forked import IN_THIS_PROCESS, Calling, run_apart
-from kernyard.verdicts.verdict import Verdict, verdict_of_error
+from kernyard.captures.matcher import make_matcher
+from kernyard.captures.reader import read_capture
+from kernyard.captures.replay import LeftOut, make_settings, replay_all
+from kernyard.captures.stored import StoredLaunch
+from kernyard.cli import options, output
+from kernyard.cli.listing import explain_no_match, warn_if_cut_short
+from kernyard.errors import ArgumentError
+from kernyard.verdicts.comparison import Tolerance
+from kernyard.verdicts.verdict import Reason, Verdict
 
 _SHOWN_KERNELS = 5
 _SHOWN_LAUNCHES = 40  # of those that are correct, and again of those that are not
+
+
+@dataclass
+class _Omission:
+    """The launches of one kernel that were left out on one target, for one reason."""
+
+    kernel: str
+    target: str | None
+    why: str
+    is_chosen: bool  # or else the replacement is meant for other kernels
+    launches: int = 0
 
 
 def command(
@@ -34,118 +45,77 @@ def command(
             "--with", metavar="FILE[:NAME]", help="Run this source or binary instead of the captured one."
         ),
     ] = None,
-    kernel: hooked.Pattern = None,
-    launches: hooked.Launches = None,
-    rtol: hooked.Rtol = None,
-    atol: hooked.Atol = None,
-    timeout: options.Timeout = None,
-    threads: options.Threads = None,
+    kernel: options.Patterns = None,
+    launches: options.Launches = None,
+    rtol: options.Rtol = None,
+    atol: options.Atol = None,
+    trusted: Annotated[
+        bool, Option("--trusted", help="Build the capture's sources without confinement.")
+    ] = False,
     as_json: options.Json = False,
-    include: options.Include = None,
-    define: options.Define = None,
-    export: options.Export = None,
-    signature: options.Signatures = None,
-    library: options.Library = None,
-    flags: options.Flags = None,
+    *,
+    connecting: options.Connecting,
+    building: options.Building,
 ) -> int:
-    """Run captured launches again, and compare their outputs with the captured ones.
+    """Run captured launches again, and judge them by the captured outputs.
 
-    They run in the sandbox, unless --on says otherwise.
+    They run in the sandbox, unless --on says otherwise. The status is 0 only if every chosen
+    launch was replayed and is correct.
 
     Example: `kernyard replay gemm.capture --with gemm.c --on host,cortex-m4`
     """
     capture, matcher = read_capture(path), make_matcher(kernel, launches)
-    given = options.load_options(include, define, export, signature, library, flags)
-    given |= {
-        name: value for name, value in (("timeout", timeout), ("threads", threads)) if value is not None
+    names = {
+        n: x.kernel for n, x in enumerate(capture) if matcher.chooses(x.id) and matcher.matches(x.kernel)
     }
+    given = building.keywords() | connecting.keywords()
     specs: list[str | None] = [*options.target_specs(on)] if on else [None]
     results, counts = [], Counter[bool]()
+    omissions: dict[object, _Omission] = {}
     for spec in specs:
-        settings = make_settings(spec, files or None, rtol, atol, given)
-        replays = (
-            _replayed_apart(settings, capture, matcher, as_json)
-            if spec in IN_THIS_PROCESS
-            else _replayed(settings, selected(capture, matcher), as_json)
-        )
-        with closing(replays):
-            for launch, verdict in _related(replays):
-                counts[verdict.ok] += 1
+        settings = make_settings(spec, files or None, Tolerance(rtol, atol), trusted, given)
+        with (
+            closing(replay_all(settings, capture, names)) as replays,
+            redirect_stdout(sys.stderr if as_json else sys.stdout),  # for what kernels print
+        ):
+            for launch, outcome in replays:
+                if isinstance(outcome, LeftOut):
+                    if outcome.has_its_name and not kernel:
+                        raise outcome.error
+                    is_chosen = bool(kernel) or not outcome.is_misfit
+                    omission = _Omission(launch.kernel, spec, str(outcome.error), is_chosen)
+                    omissions.setdefault((launch.kernel, spec, type(outcome.error)), omission).launches += 1
+                    continue
+                counts[outcome.ok] += 1
                 if as_json:
-                    results.append(_describe(launch, spec, verdict))
-                elif counts[verdict.ok] <= _SHOWN_LAUNCHES:
-                    _show(launch, spec, verdict)
+                    results.append(_describe(launch, spec, outcome))
+                elif counts[outcome.ok] <= _SHOWN_LAUNCHES:
+                    _show(launch, spec, outcome)
+    left = list(omissions.values())
+    if left and not counts and not any(each.is_chosen for each in left):
+        raise ArgumentError("\n".join(list(dict.fromkeys(each.why for each in left))[:_SHOWN_KERNELS]))
+    unmatched = [x for x in kernel or () if not any(map(make_matcher(x).matches, set(names.values())))]
+    is_ok = bool(counts) and not counts[False] and not unmatched and not any(x.is_chosen for x in left)
     if as_json:
-        output.print_json({"ok": bool(counts) and not counts[False], "replays": results})
-    elif counts.total() > 1:
-        output.console().print(f"{counts[True]:,} of {counts.total():,} replays were correct")
-    if not counts:
-        output.print_error(explain_no_match(capture))
-    return output.OK if counts and not counts[False] else output.FAILED
-
-
-class _Unrelated(NamedTuple):
-    why: str
-
-
-_Replayed: TypeAlias = tuple[Launch, Verdict | _Unrelated]
-
-
-def _related(replays: Iterable[_Replayed]) -> Iterator[tuple[Launch, Verdict]]:
-    """A capture often holds more than was wanted, such as the `sdot` that importing NumPy launches."""
-    left: dict[str, str] = {}
-    is_any_replayed = False
-    for launch, outcome in replays:
-        if isinstance(outcome, _Unrelated):
-            left.setdefault(launch.kernel, outcome.why)
+        missing = {"left_out": list(map(vars, left)), "unmatched": unmatched, "cut_short": capture.cut_short}
+        output.print_json({"ok": is_ok, "replays": results, **missing})
+    elif counts.total() > 1 or left:
+        omitted = sum(each.launches for each in left)
+        rest = f"; {omitted:,} {'was' if omitted == 1 else 'were'} left out" if left else ""
+        output.console().print(f"{counts[True]:,} of {counts.total():,} replays were correct{rest}")
+    for each in left:
+        text = f"{each.kernel} is left out{f' on {each.target}' if len(specs) > 1 else ''}: "
+        if each.is_chosen:
+            output.print_error(text + each.why)
         else:
-            is_any_replayed = True
-            yield launch, outcome
-    if left and not is_any_replayed:
-        raise ArgumentError("\n".join(list(dict.fromkeys(left.values()))[:_SHOWN_KERNELS]))
-    for kernel, why in left.items():
-        output.print_warning(f"{kernel} is left out: {why.splitlines()[0]}")
+            output.print_warning(text + each.why.splitlines()[0])
+    if unmatched or not names:
+        output.print_error(explain_no_match(capture, unmatched if names else ()))
+    warn_if_cut_short(capture)
+    return output.OK if is_ok else output.FAILED
 
 
-def _replayed(
-    settings: ReplaySettings, launches: Iterable[Launch], as_json: bool
-) -> Generator[_Replayed, None, None]:
-    with Replay(settings) as replay:
-        for launch in launches:
-            outcome: Verdict | _Unrelated
-            try:
-                with redirect_stdout(sys.stderr if as_json else sys.stdout):  # for what kernels print
-                    outcome = replay.run(launch)
-            except UnrelatedLaunchError as error:
-                outcome = _Unrelated(str(error))
-            yield launch, outcome
-
-
-def _replayed_apart(
-    settings: ReplaySettings, capture: Capture, matcher: Matcher, as_json: bool
-) -> Generator[_Replayed, None, None]:
-    """In a forked copy of the command. After a crash or a time-out, a new one takes the other launches."""
-    waiting = deque(n for n, x in enumerate(capture) if matcher.chooses(x.id) and matcher.matches(x.kernel))
-
-    def outcomes(numbers: list[int]) -> Iterator[Verdict | _Unrelated]:
-        for _, outcome in _replayed(settings, (capture[number] for number in numbers), as_json):
-            sys.stdout.flush()
-            if isinstance(outcome, Verdict) and outcome.cost:  # a Pointer cannot leave its process
-                outcome = replace(outcome, cost=replace(outcome.cost, result=None))
-            yield outcome
-
-    while waiting:
-        try:
-            for item in run_apart(outcomes(list(waiting))):
-                if not isinstance(item, Calling):
-                    yield capture[waiting.popleft()], item
-        except KernelError as error:
-            if not waiting:  # as in ky_fini
-                raise
-            yield capture[waiting.popleft()], verdict_of_error(error)
-
-
-def _describe(launch: Launch, spec: str | None, verdict: Verdict) -> dict[str, Any]:
+def _describe(launch: StoredLaunch, spec: str | None, verdict: Verdict) -> dict[str, Any]:
     return {
         "kernel": launch.kernel,
         "id": launch.id,
@@ -155,18 +125,20 @@ def _describe(launch: Launch, spec: str | None, verdict: Verdict) -> dict[str, A
     }
 
 
-def _show(launch: Launch, spec: str | None, verdict: Verdict) -> None:
+def _show(launch: StoredLaunch, spec: str | None, verdict: Verdict) -> None:
     console, cost = output.console(), verdict.cost
     figure = ""
     if cost and cost.instructions is not None:
         figure = f" ({output.show_count(cost.instructions)} instructions)"
     elif cost and cost.seconds is not None:
         figure = f" ({output.show_seconds(cost.seconds)})"
-    heading = output.printable(f"{launch._label}{f' on {spec}' if spec else ''}: ")
+    heading = output.printable(f"{launch.label}{f' on {spec}' if spec else ''}: ")
     console.print(
         Text.assemble(heading, (verdict.reason.value, "green" if verdict.ok else "bold red"), figure)
     )
-    for line in [*map(str, verdict.comparisons)] or verdict.message.splitlines():
+    lines = [] if verdict.ok and verdict.comparisons else verdict.message.splitlines()
+    lines += [text for text in map(str, verdict.comparisons) if text not in verdict.message or verdict.ok]
+    if launch.error and not verdict.ok and verdict.reason is not Reason.UNVERIFIED:
+        lines.append(f"when captured, {launch.error.splitlines()[0]}")
+    for line in lines:
         console.print(f"  {output.printable(line)}", soft_wrap=True)
-    if launch.error and not verdict.ok:
-        console.print(f"  when captured, {output.printable(launch.error.splitlines()[0])}", soft_wrap=True)

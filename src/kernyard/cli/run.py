@@ -14,10 +14,18 @@ from rich.table import Table
 from rich.text import Text
 from typer import Argument, Option
 
-from kernyard.checking.argument_texts import flatten
-from kernyard.checking.trial import Agreement, Outcome, Trial, compare_outcomes, run_on, save_outputs
+from kernyard.checking.trial import (
+    Agreement,
+    TargetRun,
+    Trial,
+    compare_runs,
+    output_folders,
+    run_on,
+    save_outputs,
+)
 from kernyard.cli import footprint, options, output
 from kernyard.errors import ArgumentError, KernelCrash, KernelError, KernelTimeout
+from kernyard.runtime.arguments import leaves
 from kernyard.verdicts.comparison import Tolerance
 
 _SHOWN_VALUES = 6
@@ -68,15 +76,21 @@ def command(
         raise ArgumentError("name a source or a binary to run")
     trial = Trial(files, kernel, texts, building.keywords(), launching.keywords(), seed, repeat)
     tolerance = Tolerance(rtol, atol)
-    outcomes = []
+    specs, outcomes = options.target_specs(on), []
+    folders = [None] * len(specs) if directory is None else output_folders(specs, directory)
     with redirect_stdout(sys.stderr if as_json else sys.stdout):  # for what kernels print
-        for spec in options.target_specs(on):
-            outcomes.append(outcome := run_on(trial, spec))
+        for spec, folder in zip(specs, folders, strict=True):
+            outcomes.append(outcome := run_on(trial, spec, folder))
             if len(outcomes) == 1 and outcome.error and not isinstance(outcome.error, KernelError):
                 raise outcome.error
     first = next((outcome for outcome in outcomes if not outcome.error), outcomes[0])
-    agreements = [None if x is first or x.error else compare_outcomes(x, first, tolerance) for x in outcomes]
-    saved = save_outputs(outcomes, directory) if directory is not None else []
+    agreements = [None if x is first or x.error else compare_runs(x, first, tolerance) for x in outcomes]
+    saved = [
+        path
+        for x, at in zip(outcomes, folders, strict=True)
+        if at is not None
+        for path in save_outputs(x, at)
+    ]
     if as_json:
         output.print_json(_report(trial, outcomes, agreements, saved))
     else:
@@ -90,7 +104,7 @@ def command(
 
 
 def _report(
-    trial: Trial, outcomes: Sequence[Outcome], agreements: Sequence[Agreement | None], saved: Sequence[str]
+    trial: Trial, outcomes: Sequence[TargetRun], agreements: Sequence[Agreement | None], saved: Sequence[str]
 ) -> dict[str, Any]:
     def describe(value: Any) -> Any:
         if not isinstance(value, np.ndarray) or not value.ndim:
@@ -118,8 +132,8 @@ def _report(
 
 def _print(
     trial: Trial,
-    first: Outcome,
-    outcomes: Sequence[Outcome],
+    first: TargetRun,
+    outcomes: Sequence[TargetRun],
     agreements: Sequence[Agreement | None],
     saved: Sequence[str],
     with_profile: bool,
@@ -139,7 +153,7 @@ def _print(
             output.print_error(str(problem), output.printable(outcome.target))
 
 
-def _print_footprint(console: Console, outcome: Outcome, with_profile: bool) -> None:
+def _print_footprint(console: Console, outcome: TargetRun, with_profile: bool) -> None:
     name = output.printable(outcome.target)
     if memory := outcome.cost.memory:
         is_to_scale = memory["capacity"] <= _REAL_RAM_BYTES
@@ -150,13 +164,13 @@ def _print_footprint(console: Console, outcome: Outcome, with_profile: bool) -> 
         console.print(Text(f"\nProfile on {name}", "bold"), table, sep="\n")
 
 
-def _values_table(trial: Trial, outcome: Outcome) -> Table:
+def _values_table(trial: Trial, outcome: TargetRun) -> Table:
     table = Table.grid(padding=(0, 2))
     for style in ("dim", "bold", "dim", ""):
         table.add_column(style=style, no_wrap=bool(style), overflow="fold")
     assert outcome.signature is not None
-    parameters = zip(outcome.arguments.items(), outcome.signature.parameters, strict=True)
-    inputs = [pair for (label, value), p in parameters if not p.out for pair in flatten(label, value)]
+    parameters = zip(outcome.arguments.resolved().items(), outcome.signature.parameters, strict=True)
+    inputs = leaves({label: value for (label, value), p in parameters if not p.out}).items()
     numbers = [f"{name}={_show_value(value)}" for name, value in inputs if not isinstance(value, np.ndarray)]
     rows = [("", "", " ".join(numbers))] if numbers else []
     for name, value in inputs:
@@ -191,7 +205,7 @@ def _show_value(value: Any) -> str:
     return " ".join(shown) + (" ..." if value.size > len(shown) else "")
 
 
-def _targets_table(outcomes: Sequence[Outcome], agreements: Sequence[Agreement | None]) -> Table:
+def _targets_table(outcomes: Sequence[TargetRun], agreements: Sequence[Agreement | None]) -> Table:
     figures = [n for n in _FIGURES if n == "seconds" or any(getattr(x.cost, n) is not None for x in outcomes)]
     code = [">code"] if any(x.cost.memory for x in outcomes) else []
     table = output.table("target", *(_FIGURES[name][0] for name in figures), *code, ">difference", "")
@@ -204,7 +218,7 @@ def _targets_table(outcomes: Sequence[Outcome], agreements: Sequence[Agreement |
     return table
 
 
-def _status(outcome: Outcome, agreement: Agreement | None) -> Text:
+def _status(outcome: TargetRun, agreement: Agreement | None) -> Text:
     if outcome.error:
         words = {KernelCrash: "crashed", KernelTimeout: "timed out"}
         did_run = isinstance(outcome.error, KernelError)

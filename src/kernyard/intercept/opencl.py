@@ -43,8 +43,8 @@ def prepare(plan: Plan) -> Hooks | None:
 
 def _replacement_settings(replacement: Replacement) -> dict[str, str]:
     """It is built inside the program, for only that knows its devices and options."""
+    from kernyard.build.units import UnitKind
     from kernyard.targets.opencl.images import read_unit
-    from kernyard.targets.opencl.model import UnitKind
 
     request = make_request(replacement.files, **replacement.options)
     unit = read_unit(request)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import numbers
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,9 +13,11 @@ from numpy.typing import NDArray
 
 from kernyard import _native
 from kernyard.errors import ArgumentError
+from kernyard.runtime.arguments import Place, walk
 from kernyard.runtime.handles import bytes_of
 
 _DEFAULT = -1.0
+_MAP_ROWS, _MAP_COLUMNS = 64, 64
 
 
 @dataclass(frozen=True)
@@ -93,7 +95,7 @@ def _plain(value: Any) -> Any:
 
 
 def _kind_of(dtype: np.dtype[Any]) -> bytes:
-    if dtype.name == "bfloat16":
+    if dtype.type.__name__ == "bfloat16":
         return b"B"
     is_numpys = dtype.isnative and dtype.type.__module__ == "numpy"  # `isbuiltin` is lost by pickling
     return dtype.kind.encode() if dtype.kind in "biufc" and is_numpys else b"u"
@@ -112,8 +114,8 @@ def compare_arrays(
     `before` is the array as it was before the launch that gave `expected`. What that launch left
     alone then has no say in the scale.
     """
-    forms = [f"{array.dtype}{list(array.shape)}" for array in (expected, actual)]
-    if forms[0] != forms[1]:
+    if (expected.dtype, expected.shape) != (actual.dtype, actual.shape):
+        forms = [f"{array.dtype}{list(array.shape)}" for array in (expected, actual)]
         return Difference(name, expected.shape, max(expected.size, 1), math.inf, (), forms[0], forms[1])
     is_usable = before is not None and (before.dtype, before.shape) == (expected.dtype, expected.shape)
     earlier = bytes_of(before) if before is not None and is_usable else b""
@@ -148,33 +150,46 @@ def compare_values(
     A number is compared in the dtype of `expected`, so pass a NumPy scalar for a C float.
     Pointers and callables are passed over.
     """
-    if isinstance(expected, np.ndarray) and expected.dtype.names:
-        expected = {member: expected[member] for member in expected.dtype.names}
-    if isinstance(expected, Mapping | list | tuple):
-        for key in expected if isinstance(expected, Mapping) else range(len(expected)):
-            path = f"{name}.{key}" if isinstance(key, str) else f"{name}[{key}]"
-            parts = _part(expected, key), _part(actual, key)
-            yield from compare_values(path, *parts, tolerance, _part(before, key), keep_mask)
-    elif isinstance(expected, np.ndarray) and isinstance(actual, np.ndarray):
-        earlier = before if isinstance(before, np.ndarray) else None
-        yield compare_arrays(name, expected, actual, tolerance, earlier, keep_mask)
-    elif _is_float(expected) and isinstance(actual, numbers.Real | type(expected) | complex | np.generic):
-        wanted = np.asarray(expected)
-        with np.errstate(all="ignore"):
-            yield compare_arrays(name, wanted, np.asarray(actual).astype(wanted.dtype), tolerance)
-    elif isinstance(expected, int | float | complex | str | np.generic | np.ndarray | None):
-        yield _compare_exactly(name, expected, actual)
+    got, earlier = _parts(name, actual), _parts(name, before)
+    for path, wanted in _parts(name, expected).items():
+        found, was = got.get(path), earlier.get(path)
+        if isinstance(wanted, np.ndarray) and isinstance(found, np.ndarray):
+            was = was if isinstance(was, np.ndarray) else None
+            yield compare_arrays(path, wanted, found, tolerance, was, keep_mask)
+        elif _is_real(wanted) and isinstance(found, numbers.Real | type(wanted) | complex | np.generic):
+            with np.errstate(all="ignore"):
+                found = np.asarray(found).astype(np.asarray(wanted).dtype)
+            yield compare_arrays(path, np.asarray(wanted), found, tolerance)
+        elif isinstance(wanted, int | float | complex | str | np.generic | np.ndarray | None):
+            yield _compare_exactly(path, wanted, found)
 
 
-def _is_float(value: Any) -> bool:
-    return isinstance(value, float | complex | np.generic) and _kind_of(np.asarray(value).dtype) in b"fBc"
+def _parts(name: str, value: Any) -> dict[str, Any]:
+    """By path. An array of structs has a part for each member."""
+
+    def split(_: Place, part: Any) -> Any:
+        is_struct = isinstance(part, np.ndarray) and part.dtype.names
+        return {member: part[member] for member in part.dtype.names} if is_struct else part
+
+    if isinstance(value, np.ndarray) and not value.dtype.names:
+        return {name: value}
+    return {place.path: part for place, part in walk(value, Place(name), split)}
 
 
-def _part(whole: Any, key: str | int) -> Any:
-    try:
-        return whole[key]
-    except (LookupError, TypeError, ValueError):
-        return None
+def _is_real(value: Any) -> bool:
+    """Whether it is one number that is no integer."""
+    is_number = isinstance(value, float | complex | np.generic | np.ndarray) and not np.ndim(value)
+    return is_number and is_float(np.asarray(value))
+
+
+def is_float(array: NDArray[Any] | np.generic) -> bool:
+    return _kind_of(array.dtype) in b"fBc"
+
+
+def same_elements(a: NDArray[Any], b: NDArray[Any]) -> NDArray[np.bool_]:
+    """Bit for bit."""
+    raw = f"u{a.itemsize}" if a.itemsize in (1, 2, 4, 8) else f"V{a.itemsize}"
+    return np.asarray(a.view(raw) == b.view(raw))
 
 
 def _compare_exactly(name: str, expected: Any, actual: Any) -> Difference:
@@ -190,3 +205,15 @@ def _compare_exactly(name: str, expected: Any, actual: Any) -> Difference:
     if isinstance(wanted, int) and isinstance(got, int | float) and not math.isnan(got):
         error = float(abs(wanted - got))
     return Difference(name, (), 1, error, (), wanted, got)
+
+
+def sketch(mask: NDArray[np.bool_]) -> tuple[str, ...]:
+    """See Verdict.maps. The last dimension runs across, and all others down."""
+    counts = np.atleast_1d(mask)
+    counts, sizes = counts.reshape(-1, counts.shape[-1]), []
+    for axis, most in enumerate((_MAP_ROWS, _MAP_COLUMNS)):
+        edges = np.linspace(0, counts.shape[axis], min(counts.shape[axis], most) + 1).astype(int)
+        counts = np.add.reduceat(counts, edges[:-1], axis, np.int64)
+        sizes.append(np.diff(edges))
+    ninths = -(-9 * counts // np.outer(*sizes))
+    return tuple("".join(map(str, row)) for row in ninths.tolist())

@@ -1,113 +1,255 @@
-"""Fits a replacement to the kernel that it replaces: parameters match by position and kind."""
+"""The one rule for which kernel replaces another, and whether it fits. It looks only at Signatures."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
+import os
+import re
+from collections.abc import Container, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
-
 from kernyard.build.image import Image
-from kernyard.build.request import make_request
+from kernyard.build.request import Files, Request, make_request
 from kernyard.build.survey import survey
-from kernyard.captures.matcher import names_of
-from kernyard.captures.replay import Replacement
 from kernyard.errors import ArgumentError
 from kernyard.runtime.backend import Backend
 from kernyard.runtime.binder import may_be_omitted
-from kernyard.runtime.marshal import read_reference
-from kernyard.runtime.module import Module
 from kernyard.runtime.operands import measure
 from kernyard.runtime.scalars import type_name
-from kernyard.runtime.target import Target
+from kernyard.signature import extent as extents
+from kernyard.signature.device import object_kind, takes_as_seen
 from kernyard.signature.encoding import dump_signatures
-from kernyard.signature.model import ArrayType, PointerType, Scalar, Signature, StructType, Type, Void
+from kernyard.signature.model import (
+    TAGGED_VALUE,
+    ArrayType,
+    Parameter,
+    PointerType,
+    Scalar,
+    Signature,
+    StructType,
+    Type,
+    Void,
+)
+
+_TVM_PREFIX = "__tvm_ffi_"
+_BLAS = re.compile(r"(?:scipy_)?(cblas_([a-z][a-z0-9]*(?:_sub)?))(?:64_|_64)?")
 
 
-def _chosen_name(names: Sequence[str], asked: str | None, original: str) -> str:
-    choices = [asked] if asked else [*names_of(original), *(names if len(names) == 1 else ())]
-    return next((name for name in choices if name in names), "")
+@dataclass(frozen=True)
+class Replacement:
+    """What `--with FILE[:NAME]` says."""
+
+    files: tuple[Any, ...]
+    name: str | None
+    options: Mapping[str, Any]  # for Target.load
+
+    def request(self) -> Request:
+        return make_request(self.files, **self.options)
+
+
+def make_replacement(files: Files, options: Mapping[str, Any]) -> Replacement:
+    name = None
+    listed: list[Any] = [files] if isinstance(files, str | bytes | os.PathLike) else list(files)
+    for index, file in enumerate(listed):
+        if isinstance(file, bytes) or os.path.exists(file):
+            continue
+        if match := re.fullmatch(r"(.+):([\w$]+)", os.fspath(file), re.DOTALL):
+            listed[index], name = match.groups()
+    return Replacement(tuple(listed), name, options)
+
+
+# Choosing
+
+
+def names_of(symbol: str) -> list[str]:
+    """What a kernel answers to: `scipy_cblas_dgemm64_` is also `cblas_dgemm` and `dgemm`."""
+    if blas := _BLAS.fullmatch(symbol):
+        return list(dict.fromkeys([symbol, *blas.groups()]))
+    return list(dict.fromkeys([symbol, symbol.removeprefix(_TVM_PREFIX)]))
+
+
+def _named(names: Container[str], asked: str | None, original: str) -> str | None:
+    return next((name for name in ([asked] if asked else names_of(original)) if name in names), None)
+
+
+def choose_name(names: Sequence[str], asked: str | None, original: str, label: str) -> str:
+    """The kernel that was asked for, else that of the original's name, else the only one."""
+    if name := _named(names, asked, original) or (names[0] if len(names) == 1 and not asked else None):
+        return name
+    has = f"it has {', '.join(names[:12])}" if names else "static functions are not exported"
+    hint = f"; pick one as {label}:NAME" if names else ""
+    raise ArgumentError(f"{label} has no kernel {asked or original}; {has}{hint}")
+
+
+def choose_replacement(
+    image: Image, asked: str | None, original: str, like: Signature | None = None
+) -> Signature:
+    """A file that is meant for one kernel, `like`, may also export its helpers, as long as none fits."""
+    interface, label = image.interface, image.request.label
+    names = interface.names
+    if like and not asked and not _named(names, asked, original):
+        fitting = [name for name in names if _fits(like, interface.signature(name))]
+        names = fitting if len(fitting) == 1 else names
+    signature = interface.signature(name := choose_name(names, asked, original, label))
+    assert signature is not None
+    if signature.problem:
+        is_unnamed = interface.is_undeclared(name) and not _named([name], asked, original)
+        hint = f", or say with {label}:{name} that it has that of {original}" if is_unnamed else ""
+        raise ArgumentError(f"{name} of {label} cannot be called: {signature.problem}{hint}")
+    return signature
 
 
 def build_replacement(
     backend: Backend, replacement: Replacement, originals: Mapping[str, Signature]
 ) -> Image:
-    """A kernel in a binary that does not declare it gets the signature of what it replaces."""
-    request = make_request(replacement.files, **replacement.options)
+    return build_in_place_of(backend, replacement.request(), replacement.name, originals)
+
+
+def build_in_place_of(
+    backend: Backend, request: Request, asked: str | None, originals: Mapping[str, Signature]
+) -> Image:
+    """A kernel that nothing declares gets an original's signature, if it has its name or is asked for."""
     if backend.needs_exports(request):
         offered = survey(request).interface.names
-        chosen = {_chosen_name(offered, replacement.name, original) for original in originals}
-        request = replace(
-            request, exports=tuple(name for name in offered if name in chosen or not any(chosen))
-        )
-    image = backend.build(request)
-    names, assumed = image.interface.names, {}
+        named = {_named(offered, asked, original) for original in originals}
+        request = replace(request, exports=tuple(x for x in offered if x in named or not any(named)))
+    image, assumed = backend.build(request), {}
     for original, signature in originals.items():
-        name = _chosen_name(names, replacement.name, original)
-        if name and image.interface.is_undeclared(name) and (name == original or name not in assumed):
+        name = _named(image.interface.names, asked, original)
+        is_free = name == original or name not in assumed
+        if name and is_free and image.interface.is_undeclared(name) and not _is_packed(signature):
             assumed[name] = replace(signature, name=name)
     return (
         backend.build(replace(request, declared=dump_signatures([*assumed.values()]))) if assumed else image
     )
 
 
-class LoadedReplacements:
-    """Loads each build of a replacement once per target."""
-
-    def __init__(self) -> None:
-        self._modules: dict[tuple[Target, str], Module] = {}
-
-    def load(self, target: Target, replacement: Replacement, originals: Mapping[str, Signature]) -> Module:
-        image = build_replacement(target._session.backend, replacement, originals)
-        if (key := (target, image.identity)) not in self._modules:
-            self._modules[key] = target._load_image(image, replacement.options.get("imports") or {})
-        return self._modules[key]
-
-    def close(self) -> None:
-        for module in self._modules.values():
-            module.close()
+# Fitting
 
 
-def choose_replacement(image: Image, asked: str | None, original: str) -> Signature:
-    """The kernel that was asked for, else that of the original's name, else the only one."""
-    names, label = image.interface.names, image.request.label
-    signature = image.interface.signature(_chosen_name(names, asked, original))
-    if signature is None:
-        has = f"it has {', '.join(names[:12])}" if names else "static functions are not exported"
-        hint = f"; pick one as {label}:NAME" if names else ""
-        raise ArgumentError(f"{label} has no kernel {asked or original}; {has}{hint}")
-    if signature.problem:
-        raise ArgumentError(f"{signature.name} of {label} cannot be called: {signature.problem}")
-    return signature
+@dataclass(frozen=True)
+class Size:
+    """An integer that a replacement takes in addition, and that the original's arrays show."""
+
+    value: int
 
 
-def require_match(original: Signature, replacement: Signature) -> None:
-    """Raises ArgumentError, with both prototypes."""
-    if problem := _mismatch(original, replacement):
-        raise ArgumentError(
-            f"{replacement.name} cannot replace {original.name}: {problem}\n"
-            f"  original:    {original.text}\n  replacement: {replacement.text}"
+def require_match(original: Signature, replacement: Signature, converts: bool = True) -> None:
+    """Parameters match by position and kind. Raises ArgumentError, with both prototypes.
+
+    Unless it `converts`, numbers must also be of the same width.
+    """
+    if (count := len(replacement.parameters)) != (needed := len(original.parameters)):
+        problem = f"it has {count} parameters, but needs {needed}"
+        raise _misfit(original, replacement, problem, f"{count} parameters, not {needed}")
+    for number, (old, new) in enumerate(zip(original.parameters, replacement.parameters, strict=True)):
+        if not _takes(old.type, new.type, converts):
+            raise _differs(original, replacement, number, old.type)
+    if not _takes(original.result, replacement.result, converts):
+        has, needs = type_name(replacement.result), type_name(original.result)
+        raise _misfit(original, replacement, f"it returns {has}, but must return {needs}")
+
+
+def pair_parameters(
+    original: Signature, replacement: Signature, is_same_code: bool = False
+) -> list[int | Size]:
+    """For each parameter of the replacement, the position of the original's argument. Raises ArgumentError.
+
+    An entry of TVM is passed no sizes, so its replacement may have those in addition: all after the
+    others, or anywhere.
+    """
+    count, everything = len(original.parameters), range(len(replacement.parameters))
+    if not _is_packed(original):
+        if not is_same_code or len(everything) != count:
+            require_match(original, replacement)
+        return list(range(count))
+    others = [i for i in everything if not is_size(replacement, i)]
+    for places in (list(everything)[:count], others):
+        pairs = list(zip(places, original.parameters, strict=False))
+        if (
+            len(places) == count
+            and set(others) <= set(places)
+            and all(_is_pointer(replacement.parameters[i]) == _is_pointer(old) for i, old in pairs)
+        ):
+            sizes = _sizes(original, replacement, dict(pairs))
+            return [
+                places.index(i) if i in places else Size(sizes[replacement.labels[i]]) for i in everything
+            ]
+    raise _misfit(original, replacement, "its parameters do not match")
+
+
+def is_size(signature: Signature, index: int) -> bool:
+    """Whether a parameter is an integer that a call can infer from an array."""
+    return not signature.parameters[index].out and may_be_omitted(signature, index)
+
+
+def _is_pointer(parameter: Parameter) -> bool:
+    return isinstance(parameter.type, PointerType)
+
+
+def _is_packed(signature: Signature) -> bool:
+    """Whether it was made from the arguments of one call of an entry of TVM, which describe themselves."""
+    is_tagged = isinstance(signature.result, StructType) and signature.result.name == TAGGED_VALUE.name
+    return is_tagged and all(isinstance(x, int) for each in signature.parameters for x in each.extents)
+
+
+def _sizes(original: Signature, replacement: Signature, given: Mapping[int, Parameter]) -> dict[str, int]:
+    """Checks each parameter against what it is given, and returns the others' values by name."""
+    passed, sizes = {replacement.labels[i] for i in given}, dict[str, int]()
+    shapes: dict[int, Any] = {}
+    for i, old in given.items():
+        new = replacement.parameters[i]
+        is_widened = (
+            isinstance(old.type, Scalar) and isinstance(new.type, Scalar) and new.type.kind == "float"
         )
+        if not is_widened and not _takes(old.type, new.type, True):
+            raise _differs(original, replacement, i, old.type)
+        if new.extents and isinstance(old.type, PointerType) and old.type.to.size:
+            shape: Any = old.extents
+            shapes[i] = shape if len(new.extents) == len(shape) > 1 else (math.prod(shape),)
+            for name, length in zip(new.extents, shapes[i], strict=False):
+                if isinstance(name, str) and name not in passed and len(shapes[i]) == len(new.extents):
+                    sizes.setdefault(name, length)
+    for label in set(replacement.labels) - passed - sizes.keys():
+        raise _misfit(original, replacement, f"{label} follows from no tensor's shape")
+    for i, shape in shapes.items():
+        declared, label = replacement.parameters[i].extents, replacement.labels[i]
+        if None not in declared and all(x in sizes for each in declared for x in extents.references(each)):
+            lengths: Any = tuple(measure(declared, lambda name: sizes[str(name)], label))
+            if lengths != shape if len(shape) > 1 else math.prod(lengths) > shape[0]:
+                problem = f"{label} has the shape {lengths}, but the tensor has {given[i].extents}"
+                raise _misfit(original, replacement, problem)
+    return sizes
 
 
-def _mismatch(original: Signature, replacement: Signature) -> str | None:
-    if len(replacement.parameters) != len(original.parameters):
-        return f"it has {len(replacement.parameters)} parameters, but needs {len(original.parameters)}"
-    pairs = zip(replacement.labels, original.parameters, replacement.parameters, strict=True)
-    for number, (label, old, new) in enumerate(pairs, 1):
-        if not _converts(old.type, new.type):
-            has, needs = type_name(new.type), type_name(old.type)
-            differs = "has other members" if has == needs else f"is {has}, but must be {needs}"
-            return f"its parameter {number}, {label}, {differs}"
-    if not _converts(original.result, replacement.result):
-        return f"it returns {type_name(replacement.result)}, but must return {type_name(original.result)}"
-    return None
+def _misfit(original: Signature, replacement: Signature, problem: str, remark: str = "") -> ArgumentError:
+    return ArgumentError(
+        f"{replacement.name} cannot replace {original.name}: {problem}\n"
+        f"  original:    {original.text}\n  replacement: {replacement.text}{remark and f'  // {remark}'}"
+    )
 
 
-def _converts(old: Type, new: Type) -> bool:
-    if isinstance(old, Scalar) and isinstance(new, Scalar) and max(old.size, new.size) <= 8:
+def _differs(original: Signature, replacement: Signature, index: int, old: Type) -> ArgumentError:
+    has, needs = (object_kind(x) or type_name(x) for x in (replacement.parameters[index].type, old))
+    label, how = replacement.labels[index], f"is {has}, but must be {needs}"
+    problem = f"its parameter {index + 1}, {label}, {'has other members' if has == needs else how}"
+    return _misfit(original, replacement, problem, f"{label} differs")
+
+
+def _fits(original: Signature, replacement: Signature | None) -> bool:
+    with suppress(ArgumentError):
+        return replacement is not None and pair_parameters(original, replacement) is not None
+    return False
+
+
+def _takes(old: Type, new: Type, converts: bool) -> bool:
+    if takes_as_seen(old, new):
+        return True
+    if object_kind(old) or object_kind(new):
+        return object_kind(old) == object_kind(new)
+    if converts and isinstance(old, Scalar) and isinstance(new, Scalar) and max(old.size, new.size) <= 8:
         are_reals = old.kind == new.kind == "float" and min(old.size, new.size) >= 4
         if are_reals or (old.is_integer and new.is_integer):
             return True
@@ -142,54 +284,52 @@ def _is_alike(old: Type, new: Type, assumed: set[tuple[StructType, StructType]])
     return isinstance(old, Void) and isinstance(new, Void)
 
 
-def is_size(signature: Signature, index: int) -> bool:
-    """Whether a parameter is an integer that a call can infer from an array."""
-    return not signature.parameters[index].out and may_be_omitted(signature, index)
+# Calling
 
 
-def match_tensors(values: Sequence[Any], replacement: Signature, prototype: str) -> list[int]:
-    """The parameter that each argument of an entry of TVM goes to.
+def as_original(
+    own: Signature, original: Signature, sources: Sequence[int | Size], texts: Container[str]
+) -> Signature:
+    """How to call `own`: with the original's names and extents, and with all memory sent both ways.
 
-    TVM passes no sizes, so the replacement may have those in addition: all after the others, or
-    anywhere. native/intercept/swap.c pairs them in the same way.
+    A replacement so has no say in what is compared, and a write through a const pointer shows.
+    `texts` are the labels of the arguments that are strings.
     """
-    everything = range(len(replacement.parameters))
-    for places in (list(everything)[: len(values)], [i for i in everything if not is_size(replacement, i)]):
-        if (
-            len(places) == len(values)
-            and all(is_size(replacement, i) for i in everything if i not in places)
-            and all(
-                isinstance(replacement.parameters[i].type, PointerType)
-                == isinstance(value, np.ndarray | None)
-                for i, value in zip(places, values, strict=True)
-            )
-        ):
-            return places
-    raise ArgumentError(
-        f"the parameters of {replacement.name} do not match\n"
-        f"  original:    {prototype}\n  replacement: {replacement.text}"
-    )
+    parameters, unlock = [], _Unlocker()
+    for mine, source in zip(own.parameters, sources, strict=True):
+        if isinstance(source, Size):
+            parameters.append(Parameter(None, mine.type))
+            continue
+        theirs, type_ = original.parameters[source], mine.type
+        if isinstance(type_, PointerType) and isinstance(theirs.type, PointerType):
+            is_own = type_.size != theirs.type.size and type_.to.size and theirs.type.to.size
+            to = unlock(type_.to if is_own else theirs.type.to)
+            type_ = PointerType(to, original.labels[source] in texts, type_.size)
+        elif isinstance(type_, StructType):
+            type_ = unlock(theirs.type if theirs.type.size == type_.size else type_)
+        parameters.append(Parameter(original.labels[source], type_, theirs.extents))
+    unlock.finish()
+    return replace(own, parameters=tuple(parameters))
 
 
-def fit_arguments(values: Sequence[Any], signature: Signature) -> list[Any]:
-    """A launch's arguments for a kernel that may declare its arrays with other shapes.
+class _Unlocker:
+    """Copies types without `const`, but for strings. Structs are filled in last, as they may form cycles."""
 
-    The kernel gets the same memory, as it would in C: the results are views of the arrays.
-    """
-    by_label = dict(zip(signature.labels, values, strict=True))
-    return [
-        _fit(by_label, label, p.extents)
-        for label, p in zip(signature.labels, signature.parameters, strict=True)
-    ]
+    def __init__(self) -> None:
+        self._copies: dict[StructType, StructType] = {}
+        self._unfilled: list[StructType] = []
 
+    def __call__(self, type_: Type) -> Type:
+        if isinstance(type_, PointerType) and not type_.is_string:
+            return PointerType(self(type_.to), False, type_.size)
+        if isinstance(type_, ArrayType):
+            return replace(type_, of=self(type_.of))
+        if isinstance(type_, StructType) and type_ not in self._copies:
+            self._copies[type_] = replace(type_)
+            self._unfilled.append(self._copies[type_])
+        return self._copies[type_] if isinstance(type_, StructType) else type_
 
-def _fit(values: Mapping[str, Any], label: str, extents: Sequence[Any]) -> Any:
-    value = values[label]
-    if not isinstance(value, np.ndarray) or len(extents) < 2:
-        return value
-    first, *inner = measure(extents, lambda reference: read_reference(values, reference), label)
-    row = math.prod(length or 0 for length in inner)
-    rows = value.size // max(row, 1) if first is None else first
-    if rows * row > value.size:
-        return value  # for the call to refuse
-    return value.ravel("K")[: rows * row].reshape(rows, *(length or 0 for length in inner))
+    def finish(self) -> None:
+        while self._unfilled:
+            struct = self._unfilled.pop()
+            struct.fields = tuple(replace(member, type=self(member.type)) for member in struct.fields)

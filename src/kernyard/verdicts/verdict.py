@@ -19,6 +19,7 @@ class Reason(StrEnum):
 
     CORRECT = "correct"
     WRONG = "wrong"
+    UNVERIFIED = "unverified"  # it ran, but the outputs to expect are missing
     DOES_NOT_BUILD = "does not build"
     CRASHED = "crashed"
     TIMED_OUT = "timed out"

@@ -15,7 +15,7 @@
 /* A piece stays in the processor's cache between its checksum and its write. */
 enum { PIECE_BYTES = 256 << 10, LENGTH_BYTES = 8, HEX_DIGITS = 16 };
 
-#define HEADER_START "{\"__metadata__\":{\"kernyard\":\"1\",\"checksum\":\""
+#define HEADER_START "{\"__metadata__\":{\"kernyard\":\"2\",\"checksum\":\""
 
 static const char *const SAFETENSORS_DTYPES[][2] = {
     {"bool", "BOOL"},     {"int8", "I8"},     {"int16", "I16"},   {"int32", "I32"},  {"int64", "I64"},

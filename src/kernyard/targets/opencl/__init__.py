@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 from kernyard.errors import ArgumentError, TargetError
+from kernyard.runtime.backend import Backend, Settings, Traits
 from kernyard.targets.registry import Offer
 
-if TYPE_CHECKING:
-    from kernyard.runtime.backend import Backend, Settings
+TRAITS = Traits(language="opencl", suffixes=(".cl", ".clbin", ".spv", ".ptx"), isolating={"isolate": True})
 
 
 def device_number(spec: str) -> int:
@@ -19,20 +17,31 @@ def device_number(spec: str) -> int:
 
 
 def open_backend(
-    settings: Settings, *, isolate: bool | None = None, global_size: object = None, local_size: object = None
+    settings: Settings,
+    *,
+    isolate: bool | None = None,
+    global_size: object = None,
+    local_size: object = None,
+    prefer: str | None = None,
 ) -> Backend:
     """`isolate` runs the driver in a process of its own; a timeout implies it.
 
-    The sizes are for calls that have none from Kernel.options.
+    The sizes are for calls that have none from Kernel.options. If a device has the name `prefer`, it is
+    taken in place of the spec's.
     """
     from kernyard.targets.opencl.backend import OpenclBackend
 
     if not isinstance(isolate, bool | None):
         raise ArgumentError(f"isolate is {isolate!r}, but must be True or False")
     is_isolated = settings.timeout is not None if isolate is None else isolate
-    return OpenclBackend(
-        device_number(settings.spec), is_isolated, {"global_size": global_size, "local_size": local_size}
-    )
+    sizes = {"global_size": global_size, "local_size": local_size}
+    backend = OpenclBackend(device_number(settings.spec), is_isolated, sizes)
+    if prefer is None or prefer.strip() == backend.device.name:
+        return backend
+    if prefer not in (names := backend.call("list_names")):
+        return backend
+    backend.close()
+    return OpenclBackend(names.index(prefer), is_isolated, sizes)
 
 
 def offers() -> list[Offer]:

@@ -1,41 +1,40 @@
-"""The Backend: turns the runtime's launches into dispatches for a Driver."""
+"""The Backend: turns the runtime's launches into Arguments for a Driver."""
 
 from __future__ import annotations
 
 import operator
+import struct
 import threading
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from kernyard._native import RawLaunch
+from kernyard.build import cache
 from kernyard.build.image import Image
+from kernyard.build.interface import Interface
 from kernyard.build.request import Request
-from kernyard.errors import ArgumentError, TargetError
+from kernyard.build.units import DeviceProgram, UnitsRequest
+from kernyard.errors import ArgumentError, KernelCrash, TargetError
+from kernyard.runtime.arguments import GUARD_BYTES, KINDS, Arguments, Pixels, SharedPointer, View
 from kernyard.runtime.backend import Allocation, Backend, Bytes, Capabilities, Cost, Importer, Instance
-from kernyard.signature.model import SLOT_BYTES, ArrayType, PointerType, Signature
+from kernyard.signature.device import LOCAL_OR_NULL, LOCAL_SIZE, SAMPLER, padded
+from kernyard.signature.encoding import load_signatures
+from kernyard.signature.model import SLOT_BYTES, PointerType, Signature, StructType
 from kernyard.signature.rules import WRITES
 from kernyard.targets.opencl.connection import connect_driver
 from kernyard.targets.opencl.images import build_image, program_of
-from kernyard.targets.opencl.model import (
-    Argument,
-    Block,
-    Device,
-    Dispatch,
-    KernelInfo,
-    Local,
-    Outcome,
-    Program,
-    Resident,
-    View,
-)
-from kernyard.targets.opencl.signatures import LOCAL_SIZE, padded
+from kernyard.targets.opencl.model import WORK_SIZES, Device, KernelInfo, Local, Resident, Sampler
+from kernyard.targets.opencl.signatures import as_seen
 
-WORK_SIZES = ("global_size", "local_size", "global_offset")
 _MAX_ITEMS = 1 << 48
+_BYTE = np.dtype(np.uint8)
 
 
 class OpenclBackend(Backend):
-    launch_options = frozenset(WORK_SIZES)
+    launch_options = frozenset((*WORK_SIZES, KINDS))
 
     def __init__(self, number: int, is_isolated: bool, sizes: Mapping[str, object]) -> None:
         self.launch_defaults = {name: _size("connect", name, value) for name, value in sizes.items()}
@@ -43,7 +42,9 @@ class OpenclBackend(Backend):
         self._number = number
         self._lock = threading.Lock()  # `build` is called without the target's gate
         self._connection = connect_driver(number, is_isolated)
-        self._spare: tuple[Program, int] | None = None  # built for its signatures, and about to be loaded
+        self._spare: tuple[DeviceProgram, int] | None = (
+            None  # built for its signatures, and about to be loaded
+        )
         self.device: Device = self.call("describe")
 
     def call(self, method: str, *arguments: Any, timeout: float | None = None) -> Any:
@@ -56,22 +57,35 @@ class OpenclBackend(Backend):
                 self.is_down |= self._connection.is_down
 
     def build(self, request: Request) -> Image:
-        return build_image(request, self.device, self._compile)
+        if not isinstance(request, UnitsRequest):
+            return build_image(request, self.device, self._compile)
+        [seen] = load_signatures(request.seen).values()
+        if not request.files:
+            return Image(
+                cache.key(request), request, Interface.of({seen.name: seen}, (), (), {}, 0), {}, {}, {}
+            )
+        image = build_image(
+            request, self.device, lambda own: self._compile(request.program_with(own.units[0]))
+        )
+        kernels = filter(None, map(image.interface.signature, image.interface.names))
+        return replace(
+            image, interface=Interface.of({x.name: as_seen(x, seen) for x in kernels}, (), (), {}, 0)
+        )
 
-    def _compile(self, program: Program) -> Mapping[str, KernelInfo]:
+    def _compile(self, program: DeviceProgram) -> Mapping[str, KernelInfo]:
         self._reconnect()
         number, kernels = self.call("build", program)
         if (unused := self._swap_spare((program, number))) is not None:
             self.call("release", unused[1])
         return dict(kernels)
 
-    def _swap_spare(self, new: tuple[Program, int] | None) -> tuple[Program, int] | None:
+    def _swap_spare(self, new: tuple[DeviceProgram, int] | None) -> tuple[DeviceProgram, int] | None:
         with self._lock:
             old, self._spare = self._spare, new
         return old
 
     def load(self, image: Image, importer: Importer) -> Instance:
-        program, spare = program_of(image), self._swap_spare(None)
+        program, spare = _whole_program(image), self._swap_spare(None)
         if spare is not None and spare[0] == program:
             return OpenclInstance(self, image, spare[1])
         if spare is not None:
@@ -105,6 +119,12 @@ class OpenclBackend(Backend):
         self._connection.close()
 
 
+def _whole_program(image: Image) -> DeviceProgram:
+    if not isinstance(request := image.request, UnitsRequest):
+        return program_of(image)
+    return request.program_with(program_of(image).units[0]) if request.files else request.program
+
+
 class OpenclInstance(Instance):
     def __init__(self, backend: OpenclBackend, image: Image, program: int) -> None:
         self._backend, self._interface, self._program = backend, image.interface, program
@@ -113,48 +133,64 @@ class OpenclInstance(Instance):
     def launch(self, launch: RawLaunch) -> Cost | None:
         if launch.name not in self._signatures:
             self._signatures[launch.name] = self._interface.signature(launch.name)
-        signature = self._signatures[launch.name]
-        global_size, local_size, offset = work_sizes(
-            launch.name, {**self._backend.launch_defaults, **(launch.options or {})}
-        )
-        blocks, views = self._place(launch, signature)
-        arguments = tuple(
-            _argument(signature, i, launch.frame, views) for i in range(len(signature.parameters))
-        )
-        outcome = Outcome(0.0, {})
-        if all(global_size):
-            dispatch = Dispatch(launch.name, arguments, blocks, global_size, local_size, offset)
-            outcome = self._backend.call("run", self._program, dispatch, timeout=launch.timeout)
-        for number, data in outcome.written.items():
-            blocks[number].data[:] = data
-        return Cost(seconds=outcome.seconds) if launch.is_measured else None
+        arguments, written = self._arguments(launch, self._signatures[launch.name])
+        seconds = self._run(launch, arguments, written) if all(arguments.options["global_size"]) else 0.0
+        return Cost(seconds=seconds) if launch.is_measured else None
 
-    def _place(self, launch: RawLaunch, signature: Signature) -> tuple[tuple[Block, ...], dict[int, View]]:
-        """The blocks, and the view that goes at each offset of the frame. Overlaps become sub-buffers."""
+    def _run(self, launch: RawLaunch, arguments: Arguments, written: list[int]) -> float:
+        """A device protects no memory, so what the kernel may write lies between guard bytes."""
+        sent = arguments
+        if written:
+            images = {view.memory for view in arguments.views.values() if isinstance(view, Pixels)}
+            sent = arguments.copy(max(GUARD_BYTES, self._backend.device.alignment), set(written) - images)
+        seconds, contents = self._backend.call(
+            "run", self._program, launch.name, sent, written, timeout=launch.timeout
+        )
+        if not written:
+            return float(seconds)
+        after = dict(zip(written, contents, strict=True))
+        for label, is_past in replace(
+            sent, memories=[after.get(*x) for x in enumerate(sent.memories)]
+        ).overruns():
+            cause = f"write {'past' if is_past else 'before'} an array"
+            side = "past the end" if is_past else "before the start"
+            raise KernelCrash(f"{launch.name} wrote {side} of {label}", cause=cause, argument=label)
+        for number, data in after.items():
+            memory = arguments.memories[number]
+            memory[:] = data[sent.margins.get(number, 0) :][: memory.size]
+        return float(seconds)
+
+    def _arguments(self, launch: RawLaunch, signature: Signature) -> tuple[Arguments, list[int]]:
+        """With the numbers of the memories to read back. Overlaps that are written become sub-buffers."""
+        options = {**self._backend.launch_defaults, **(launch.options or {})}
+        sizes = dict(zip(WORK_SIZES, work_sizes(launch.name, options), strict=True))
+        values = {label: _value(signature, i, launch.frame) for i, label in enumerate(signature.labels)}
         regions, (spans, places) = launch.regions, launch.spans()
-        blocks: list[Block] = []
-        views: dict[int, View] = {}
-        block_of_span: dict[int, int] = {}
+        shared = {places[i][0] for i, (*_, at) in enumerate(regions) if i and _is_written(signature, at)}
+        memories, numbers, written = list[Bytes](), dict[object, int](), dict[int, None]()
         for holder, at, region in launch.links:
-            data, _, _, parameter = regions[region]
-            label = signature.labels[parameter]
+            memory, flags, _, parameter = regions[region]
+            label, (span, offset) = signature.labels[parameter], places[region]
             if holder != 0 or at != signature.slots[parameter] * SLOT_BYTES:
                 raise ArgumentError(f"{launch.name}: {label} holds a pointer, which a device cannot follow")
-            span, offset = places[region]
-            if not spans[span][1] & WRITES or not data.size:
-                views[at] = View(len(blocks), 0, data.size)
-                blocks.append(Block(data, False))
-                continue
-            if offset % (alignment := self._backend.device.alignment):
-                raise ArgumentError(
-                    f"{launch.name}: {label} starts {offset} bytes into an array that it overlaps, but this "
-                    f"device needs a multiple of {alignment}; pass the whole array and an index"
-                )
-            if span not in block_of_span:
-                block_of_span[span] = len(blocks)
-                blocks.append(Block(spans[span][0], True))
-            views[at] = View(block_of_span[span], offset, data.size)
-        return tuple(blocks), views
+            view, key = View(0, 0, _BYTE, (memory.size,)), ("alone", region)
+            kind, whole = options.get(KINDS, {}).get(parameter, (None, None))
+            if isinstance(kind, SharedPointer):
+                view, key, memory = kind, ("whole", kind.memory), whole
+            elif isinstance(kind, Pixels):
+                view = replace(kind, offset=0)
+            elif span in shared and memory.size:
+                if offset % (alignment := self._backend.device.alignment):
+                    raise ArgumentError(
+                        f"{launch.name}: {label} starts {offset} bytes into an array that it overlaps, but "
+                        f"this device needs a multiple of {alignment}; pass the whole array and an index"
+                    )
+                view, key, (memory, flags, _) = replace(view, offset=offset), ("span", span), spans[span]
+            if (number := numbers.setdefault(key, len(memories))) == len(memories):
+                memories.append(memory)
+            values[label] = replace(view, memory=number)
+            written |= {number: None} if flags & WRITES else {}
+        return Arguments(values, memories, [0] * len(memories), sizes), list(written)
 
     def symbol(self, number: int) -> int:
         raise TargetError("an OpenCL program has no symbols that the host can reach")
@@ -163,18 +199,25 @@ class OpenclInstance(Instance):
         self._backend.call("release", self._program)
 
 
-def _argument(signature: Signature, index: int, frame: Bytes, views: Mapping[int, View]) -> Argument:
+def _is_written(signature: Signature, index: int) -> bool:
+    return not getattr(signature.parameters[index].type, "const", False)
+
+
+def _value(signature: Signature, index: int, frame: Bytes) -> Any:
+    """Of a parameter that is given no array."""
     type_, at = signature.parameters[index].type, signature.slots[index] * SLOT_BYTES
     value = frame[at : at + type_.size].tobytes()
     if isinstance(type_, PointerType):
         address = int.from_bytes(value, "little")
-        return views.get(at) or (Resident(address) if address else None)
-    if type_ == LOCAL_SIZE:
+        return Resident(address) if address else None
+    if type_ in (LOCAL_SIZE, LOCAL_OR_NULL):
         if not 0 < (size := int.from_bytes(value, "little")) < 1 << 31:
             label = signature.labels[index]
             raise ArgumentError(f"{signature.name}: {label} is {size}, but must be its local memory's bytes")
         return Local(size)
-    return value.ljust(padded(type_).size, b"\0") if isinstance(type_, ArrayType) else value
+    if isinstance(type_, StructType) and type_.name == SAMPLER.name:
+        return Sampler(*struct.unpack("<3I", value))
+    return value.ljust(padded(type_).size, b"\0")
 
 
 def work_sizes(

@@ -65,7 +65,7 @@ class IsolatedDriver:
         try:
             return self._worker.call(_call_and_flush, method, *arguments, timeout=timeout)
         except WorkerTimeoutError:
-            raise KernelTimeout(f"{arguments[-1].kernel} ran past its limit of {timeout:g} s") from None
+            raise KernelTimeout(f"{arguments[1]} ran past its limit of {timeout:g} s") from None
         except WorkerLostError as error:
             raise _explain_end(error.cause, method, arguments) from None
         except KernelCrash:
@@ -95,7 +95,7 @@ def _call_and_flush(driver: LocalDriver, method: str, *arguments: Any) -> Any:
 
 def _explain_end(cause: str, method: str, arguments: tuple[Any, ...]) -> Error:
     if method == "run":
-        return KernelCrash(f"{arguments[-1].kernel} crashed the OpenCL driver ({cause})", cause=cause)
+        return KernelCrash(f"{arguments[1]} crashed the OpenCL driver ({cause})", cause=cause)
     if method == "build":
         return BuildError(f"the program crashed the OpenCL driver's compiler ({cause})")
     return TargetError(f"the process of the OpenCL driver ended ({cause})")

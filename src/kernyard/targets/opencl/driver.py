@@ -12,24 +12,19 @@ from typing import Any
 import numpy as np
 import pyopencl as cl
 
+from kernyard.build.units import DeviceProgram, Unit
 from kernyard.errors import ArgumentError, BuildError, KernelCrash, LoadError, TargetError
+from kernyard.runtime.arguments import Arguments, Pixels, SharedPointer, View
 from kernyard.runtime.backend import Bytes
 from kernyard.targets.opencl.model import (
     ARGUMENT_INFO,
-    Argument,
-    Block,
+    WORK_SIZES,
     Device,
-    Dispatch,
     KernelInfo,
     Local,
-    Outcome,
     ParameterInfo,
-    Picture,
-    Program,
     Resident,
     Sampler,
-    Unit,
-    View,
 )
 
 _ADDRESS_SHIFT = 40  # a buffer has no address, so it gets a number with room for offsets
@@ -98,7 +93,7 @@ class Driver:
     def list_names(self) -> list[str]:
         return [device.name for device in list_devices()]
 
-    def build(self, program: Program) -> tuple[int, dict[str, KernelInfo]]:
+    def build(self, program: DeviceProgram) -> tuple[int, dict[str, KernelInfo]]:
         """A number for `run` and `release`, and the program's kernels."""
         with warnings.catch_warnings(action="ignore"):  # of pyopencl's cache, and that there is a log
             parts = [self._compile(unit, program.link_options is None) for unit in program.units]
@@ -169,48 +164,48 @@ class Driver:
             if data:
                 cl.enqueue_copy(self._queue, self._buffers[number], data, dst_offset=offset)
 
-    def run(self, program: int, dispatch: Dispatch) -> Outcome:
-        """Returns when the kernel has finished."""
-        name = dispatch.kernel
-        kernel = self._programs[program][name]
-        pictures = {a.block: a for a in dispatch.arguments if isinstance(a, Picture)}
+    def run(
+        self, program: int, name: str, arguments: Arguments, written: Sequence[int]
+    ) -> tuple[float, list[Bytes]]:
+        """The kernel's seconds by the device's timer, and the new contents of the `written` memories.
+
+        Of the values, bytes are passed as they are, and None is a null pointer.
+        """
+        kernel, values = self._programs[program][name], list(arguments.values.values())
+        views = {value.memory: value for value in values if isinstance(value, View)}
         with _failing_as(TargetError, f"{name}: the device cannot hold its arguments"):
-            memories = [self._upload(block, pictures.get(i)) for i, block in enumerate(dispatch.blocks)]
-        passed = []  # the kernel does not keep them alive
-        for index, argument in enumerate(dispatch.arguments):
+            memories = [self._upload(data, views[i]) for i, data in enumerate(arguments.memories)]
+        passed = {}  # the kernel does not keep them alive
+        for index, value in enumerate(values):
             with _failing_as(ArgumentError, f"{name}: the driver refuses argument {index}"):
-                passed.append(self._pass(argument, dispatch.blocks, memories))
-                kernel.set_arg(index, passed[-1])
-        self._check_local_memory(dispatch, kernel)
-        sizes = dispatch.global_size, dispatch.local_size, dispatch.global_offset
+                if value not in passed:
+                    passed[value] = self._pass(value, memories)
+                kernel.set_arg(index, passed[value])
+        self._check_local_memory(name, values, kernel)
+        sizes = [arguments.options[option] for option in WORK_SIZES]
         try:
             event = cl.enqueue_nd_range_kernel(self._queue, kernel, *sizes)
         except cl.Error as error:
-            raise ArgumentError(self._explain_refusal(dispatch, kernel, error)) from None
+            raise ArgumentError(self._explain_refusal(name, sizes, kernel, error)) from None
         try:
             event.wait()
-            written = {
-                i: self._download(block, memories[i], pictures.get(i))
-                for i, block in enumerate(dispatch.blocks)
-                if block.is_written
-            }
+            contents = [self._download(arguments.memories[i].size, memories[i], views[i]) for i in written]
         except cl.Error as error:
             raise KernelCrash(
                 f"{name} failed on the device ({_status(error)})", cause=_status(error)
             ) from None
-        return Outcome((event.profile.end - event.profile.start) * 1e-9, written)
+        return (event.profile.end - event.profile.start) * 1e-9, contents
 
-    def _check_local_memory(self, dispatch: Dispatch, kernel: Any) -> None:
+    def _check_local_memory(self, name: str, values: Sequence[Any], kernel: Any) -> None:
         """Some drivers leave the arguments out of their figure, and abort on too much."""
         told = kernel.get_work_group_info(cl.kernel_work_group_info.LOCAL_MEM_SIZE, self._device)
-        needed = max(told, sum(each.size for each in dispatch.arguments if isinstance(each, Local)))
+        needed = max(told, sum(each.size for each in values if isinstance(each, Local)))
         if needed > (limit := self._device.local_mem_size):
-            raise ArgumentError(f"{dispatch.kernel} needs {needed} bytes of local memory, but has {limit}")
+            raise ArgumentError(f"{name} needs {needed} bytes of local memory, but has {limit}")
 
-    def _explain_refusal(self, dispatch: Dispatch, kernel: Any, error: Any) -> str:
+    def _explain_refusal(self, name: str, sizes: Sequence[Any], kernel: Any, error: Any) -> str:
         text = (
-            f"{dispatch.kernel}: the driver refuses global_size={dispatch.global_size} "
-            f"with local_size={dispatch.local_size} ({_status(error)})"
+            f"{name}: the driver refuses global_size={sizes[0]} with local_size={sizes[1]} ({_status(error)})"
         )
         info = cl.kernel_work_group_info
         if any(required := kernel.get_work_group_info(info.COMPILE_WORK_GROUP_SIZE, self._device)):
@@ -218,27 +213,27 @@ class Driver:
         limit = kernel.get_work_group_info(info.WORK_GROUP_SIZE, self._device)
         return f"{text}; local_size must divide global_size, and have at most {limit} items"
 
-    def _upload(self, block: Block, picture: Picture | None) -> Any:
-        data = block.data if block.data.size else np.zeros(1, np.uint8)
-        if block.is_svm and self._has_svm():
+    def _upload(self, data: Bytes, view: View) -> Any:
+        data = data if data.size else np.zeros(1, np.uint8)
+        if isinstance(view, SharedPointer) and self._has_svm():
             memory = cl.csvm_empty(self._context, data.size, np.uint8, alignment=128)
             cl.enqueue_copy(self._queue, cl.SVM(memory), data)
             return memory
-        if picture is None:
+        if not isinstance(view, Pixels):
             return cl.Buffer(self._context, _FLAGS | cl.mem_flags.COPY_HOST_PTR, hostbuf=data)
+        (type_, *channels), region = view.format, _region_of(view)
         shape = cl.ImageDescriptor()
-        shape.image_type, shape.shape = picture.type, picture.region
+        shape.image_type, shape.shape = type_, region
         shape.pitches, shape.num_mip_levels, shape.num_samples = (0, 0), 0, 0
-        shape.array_size = picture.region[1 if picture.type == cl.mem_object_type.IMAGE1D_ARRAY else 2]
-        is_buffer = picture.type == cl.mem_object_type.IMAGE1D_BUFFER
+        shape.array_size = region[1 if type_ == cl.mem_object_type.IMAGE1D_ARRAY else 2]
+        is_buffer = type_ == cl.mem_object_type.IMAGE1D_BUFFER
         shape.buffer = pixels = cl.Buffer(self._context, _FLAGS, data.size) if is_buffer else None
-        form = cl.ImageFormat(picture.channel_order, picture.channel_type)
-        image = cl.Image(self._context, _FLAGS, form, desc=shape)
+        image = cl.Image(self._context, _FLAGS, cl.ImageFormat(*channels), desc=shape)
         del pixels  # the descriptor does not keep it alive, but the image does
-        if image.element_size * np.prod(picture.region, dtype=object) != data.size:
-            raise ArgumentError(f"an image of {picture.region} pixels cannot have {data.size} bytes")
+        if image.element_size * np.prod(region, dtype=object) != data.size:
+            raise ArgumentError(f"an image of {region} pixels cannot have {data.size} bytes")
         # enqueue_copy refuses arrays of images.
-        cl._cl._enqueue_write_image(self._queue, image, (0, 0, 0), picture.region, data)
+        cl._cl._enqueue_write_image(self._queue, image, (0, 0, 0), region, data)
         return image
 
     def _has_svm(self) -> bool:
@@ -247,31 +242,35 @@ class Driver:
         except cl.Error:
             return False
 
-    def _download(self, block: Block, memory: Any, picture: Picture | None) -> Bytes:
-        data = np.empty_like(block.data)
-        if picture is not None:
-            cl._cl._enqueue_read_image(self._queue, memory, (0, 0, 0), picture.region, data)
-        elif data.size:
+    def _download(self, size: int, memory: Any, view: View) -> Bytes:
+        data = np.empty(size, np.uint8)
+        if isinstance(view, Pixels):
+            cl._cl._enqueue_read_image(self._queue, memory, (0, 0, 0), _region_of(view), data)
+        elif size:
             cl.enqueue_copy(self._queue, data, cl.SVM(memory) if isinstance(memory, np.ndarray) else memory)
         return data
 
-    def _pass(self, argument: Argument, blocks: Sequence[Block], memories: Sequence[Any]) -> Any:
-        match argument:
-            case View(block, offset, size):
-                if isinstance(memories[block], np.ndarray):
-                    return cl.SVM(memories[block][offset:])
-                if (offset, size) == (0, blocks[block].data.size):
-                    return memories[block]
-                return memories[block].get_sub_region(offset, size)
+    def _pass(self, value: Any, memories: Sequence[Any]) -> Any:
+        match value:
+            case View(number, offset):
+                memory = memories[number]
+                if isinstance(memory, np.ndarray):
+                    return cl.SVM(memory[offset:])
+                if isinstance(value, Pixels) or (not offset and max(value.nbytes, 1) == memory.size):
+                    return memory
+                return memory.get_sub_region(offset, max(value.nbytes, 1))
             case Resident(address):
                 return self._buffers[address >> _ADDRESS_SHIFT]
             case Local(size):
                 return cl.LocalMemory(size)
-            case Picture():
-                return memories[argument.block]
             case Sampler(is_normalized, addressing, filter_):
-                return cl.Sampler(self._context, is_normalized, addressing, filter_)
-        return argument
+                return cl.Sampler(self._context, bool(is_normalized), addressing, filter_)
+        return value
+
+
+def _region_of(image: Pixels) -> tuple[int, ...]:
+    """As for clEnqueueReadImage."""
+    return image.shape[2::-1]
 
 
 def _describe_kernel(kernel: Any) -> KernelInfo:

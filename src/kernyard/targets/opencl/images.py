@@ -16,10 +16,11 @@ from kernyard.build.inputs import Watched
 from kernyard.build.interface import Interface
 from kernyard.build.request import LANGUAGES, MAX_SOURCE_BYTES, Request
 from kernyard.build.toolchain import INCLUDE
+from kernyard.build.units import DeviceProgram, Unit, UnitKind
 from kernyard.errors import ArgumentError, BuildError, LoadError
 from kernyard.signature.model import Signature
 from kernyard.targets.opencl import signatures
-from kernyard.targets.opencl.model import ARGUMENT_INFO, Device, KernelInfo, Program, Unit, UnitKind
+from kernyard.targets.opencl.model import ARGUMENT_INFO, Device, KernelInfo
 
 CODE = "program"
 _SPIRV_MAGIC = b"\x03\x02\x23\x07"
@@ -80,13 +81,13 @@ def read_unit(request: Request) -> Unit:
     return Unit("source", code, " ".join([ARGUMENT_INFO, *directories, *request.flags]))
 
 
-def program_of(image: Image) -> Program:
+def program_of(image: Image) -> DeviceProgram:
     with open(image.path(CODE), "rb") as file:
-        return Program((Unit(image.details["kind"], file.read(), image.details["options"]),))
+        return DeviceProgram((Unit(image.details["kind"], file.read(), image.details["options"]),))
 
 
 def build_image(
-    request: Request, device: Device, compile_: Callable[[Program], Mapping[str, KernelInfo]]
+    request: Request, device: Device, compile_: Callable[[DeviceProgram], Mapping[str, KernelInfo]]
 ) -> Image:
     unit, searched = read_unit(request), _searched(request)
     paths = [file for file in request.files if isinstance(file, str)]
@@ -99,7 +100,7 @@ def build_image(
                 paths += [path for path in source.watch(watched) if not path.startswith(work)]
             # Some drivers' caches miss edits to headers.
             unit = replace(unit, code=f"// {cache.key(watched.digests)}\n".encode() + unit.code)
-        kernels = compile_(Program((unit,)))
+        kernels = compile_(DeviceProgram((unit,)))
         declared = signatures.from_source(source, kernels, work) if source else {}
         written = _written_signatures(
             request, replace(readable, define=request.define), device, kernels, work

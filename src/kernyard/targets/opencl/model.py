@@ -1,14 +1,12 @@
-"""Programs and launches as plain data: what a driver is asked to do, in this process or another."""
+"""What a driver tells, and the kinds of argument that only it has, as plain data."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Literal, NamedTuple, TypeAlias
-
-from kernyard.runtime.backend import Bytes
+from typing import NamedTuple
 
 ARGUMENT_INFO = "-cl-kernel-arg-info"
-UnitKind: TypeAlias = Literal["source", "binary", "il", "built-in"]
+WORK_SIZES = ("global_size", "local_size", "global_offset")
 
 
 class Device(NamedTuple):
@@ -17,22 +15,6 @@ class Device(NamedTuple):
     extensions: tuple[str, ...]
     has_images: bool
     alignment: int  # of a sub-buffer's start, in bytes
-
-
-@dataclass(frozen=True)
-class Unit:
-    """What one call of clCreateProgramWith... was given, and the options it was compiled with."""
-
-    kind: UnitKind
-    code: bytes
-    options: str = ""
-    constants: tuple[tuple[int, bytes], ...] = ()  # specialization constants of IL
-
-
-@dataclass(frozen=True)
-class Program:
-    units: tuple[Unit, ...]
-    link_options: str | None = None  # None: its one unit is built, not compiled and linked
 
 
 class ParameterInfo(NamedTuple):
@@ -50,24 +32,6 @@ class KernelInfo(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Block:
-    """Memory that is copied to the device for one launch."""
-
-    data: Bytes
-    is_written: bool
-    is_svm: bool = False
-
-
-@dataclass(frozen=True)
-class View:
-    """A block, or a part of one: a sub-buffer, or a pointer into an SVM allocation."""
-
-    block: int
-    offset: int
-    size: int
-
-
-@dataclass(frozen=True)
 class Resident:
     """A buffer from Driver.allocate."""
 
@@ -80,37 +44,7 @@ class Local:
 
 
 @dataclass(frozen=True)
-class Picture:
-    """An image whose pixels, without padding, are a block. The numbers are OpenCL's constants."""
-
-    block: int
-    type: int
-    channel_order: int
-    channel_type: int
-    region: tuple[int, int, int]  # as for clEnqueueReadImage
-
-
-@dataclass(frozen=True)
 class Sampler:
-    is_normalized: bool
+    is_normalized: int
     addressing: int
     filter: int
-
-
-# Bytes are passed by value, and None is a null pointer.
-Argument: TypeAlias = bytes | View | Resident | Local | Picture | Sampler | None
-
-
-@dataclass(frozen=True)
-class Dispatch:
-    kernel: str
-    arguments: tuple[Argument, ...]
-    blocks: tuple[Block, ...]
-    global_size: tuple[int, ...]
-    local_size: tuple[int, ...] | None = None
-    global_offset: tuple[int, ...] | None = None
-
-
-class Outcome(NamedTuple):
-    seconds: float  # by the device's timer
-    written: dict[int, Bytes]  # the new contents of the blocks that are written, by number

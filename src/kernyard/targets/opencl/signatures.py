@@ -8,8 +8,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from kernyard.build import cache
@@ -17,14 +16,13 @@ from kernyard.build.declarations import Preprocessed, preprocess
 from kernyard.build.inputs import Source
 from kernyard.build.request import Request
 from kernyard.build.toolchain import native_toolchain
-from kernyard.errors import BuildError
 from kernyard.signature import rules
+from kernyard.signature.device import IMAGE, LOCAL_SIZE, SAMPLER, SCALARS, object_kind, padded, takes_as_seen
 from kernyard.signature.model import (
     ArrayType,
     Parameter,
     PointerType,
     Scalar,
-    ScalarKind,
     Signature,
     StructType,
     Type,
@@ -32,22 +30,14 @@ from kernyard.signature.model import (
     Void,
 )
 from kernyard.signature.source import Wanted
-from kernyard.targets.opencl.model import Device, KernelInfo, ParameterInfo, Unit
-
-# A __local pointer is passed as its size in bytes. Its type is told apart by an enum's member.
-LOCAL_SIZE = Scalar("uint", 8, members=(("__local", 0),))
+from kernyard.targets.opencl.model import Device, KernelInfo, ParameterInfo
 
 _DIALECT = os.path.join(cache.NATIVE, "opencl", "dialect.h")
-_SCALARS: dict[str, tuple[ScalarKind, int]] = {
-    **{name: ("int", 1 << i) for i, name in enumerate(("char", "short", "int", "long"))},
-    **{name: ("uint", 1 << i) for i, name in enumerate(("uchar", "ushort", "uint", "ulong"))},
-    **{name: ("float", 2 << i) for i, name in enumerate(("half", "float", "double"))},
-}
-_NUMBER = re.compile(rf"({'|'.join(_SCALARS)})(2|3|4|8|16)?")
+_NUMBER = re.compile(rf"({'|'.join(SCALARS)})(2|3|4|8|16)?")
 _QUALIFIER = re.compile(r"__attribute__\s*\(\(ky_(\w+)\)\)")
 _ATTRIBUTE = re.compile(r"__attribute__\s*\(\((?:[^()]|\((?:[^()]|\([^()]*\))*\))*\)\)")
 _DEFINES_TYPE = re.compile(r"\btypedef\b|\{|__ky_model__")
-_OPAQUE = Unsupported("an image, a sampler or another OpenCL object, which only replay can pass")
+_OPAQUE = Unsupported("a pipe or another OpenCL object")
 
 
 def number_type(name: str) -> Scalar | ArrayType | None:
@@ -55,12 +45,8 @@ def number_type(name: str) -> Scalar | ArrayType | None:
     found = _NUMBER.fullmatch(name.replace("unsigned ", "u"))
     if found is None:
         return None
-    scalar = Scalar(*_SCALARS[found[1]])
+    scalar = Scalar(*SCALARS[found[1]])
     return ArrayType(scalar, int(found[2])) if found[2] else scalar
-
-
-def padded(type_: ArrayType) -> ArrayType:
-    return replace(type_, length=4) if type_.length == 3 else type_
 
 
 def from_driver(name: str, info: KernelInfo) -> Signature:
@@ -71,7 +57,7 @@ def from_driver(name: str, info: KernelInfo) -> Signature:
         for p in info.parameters
     ]
     parameters = tuple(Parameter(p.name, _type_from_driver(p)) for p in info.parameters)
-    return rules.checked(Signature(name, Void(), parameters, f"__kernel void {name}({', '.join(words)})"))
+    return _checked(name, parameters, f"__kernel void {name}({', '.join(words)})")
 
 
 def _type_from_driver(parameter: ParameterInfo) -> Type:
@@ -81,7 +67,11 @@ def _type_from_driver(parameter: ParameterInfo) -> Type:
     if parameter.type_name.endswith("*"):
         item = type_.of if isinstance(type_, ArrayType) else type_ or Void()
         return PointerType(item, parameter.is_const or parameter.space == "constant", 8)
-    if parameter.space != "private" or parameter.type_name == "sampler_t":
+    if parameter.type_name.startswith("image") and parameter.space != "private":
+        return PointerType(IMAGE, False, 8)
+    if parameter.type_name == "sampler_t":
+        return SAMPLER
+    if parameter.space != "private":
         return _OPAQUE
     return type_ or Unsupported(f"a {parameter.type_name}, which is not built in; pass signatures=")
 
@@ -109,37 +99,29 @@ def from_source(source: Preprocessed, kernels: Mapping[str, KernelInfo], work: s
     types = [c.raw for c in source.scan.chunks if _DEFINES_TYPE.search(c.raw)]
     reduced = replace(source, text=";\n".join([*types, *heads.values(), ""]), is_code=False)
     found = reduced.read(Wanted(kernels, {}), work).functions
-    return {name: _translate(signature, heads[name]) for name, signature in found.items()}
+    return {name: _translate(signature, heads[name], kernels[name]) for name, signature in found.items()}
 
 
-def with_typedefs_resolved(
-    unit: Unit, device: Device, kernels: Mapping[str, KernelInfo]
-) -> dict[str, KernelInfo]:
-    """The driver names a parameter's type as it is written. This has the built-in type, where it can."""
-    flags = re.findall(r"(?<!\S)(?:-[DI]\s*|-cl-std=)\S+", unit.options)
-    declared: dict[str, Signature] = {}
-    with suppress(BuildError), cache.work_directory() as work:
-        source = preprocess_opencl(unit.code, Request((), flags=tuple(flags)), device, work)
-        declared = from_source(source, kernels, work)
-    resolved = dict(kernels)
-    for name, signature in declared.items():
-        told = kernels[name].parameters
-        if told is not None and len(told) == len(signature.parameters):
-            pairs = zip(told, signature.parameters, strict=True)
-            resolved[name] = KernelInfo(len(told), tuple(_respelled(old, new.type) for old, new in pairs))
-    return resolved
+def as_seen(own: Signature, seen: Signature) -> Signature:
+    """How a kernel is passed the arguments of a captured launch, images and plain bytes among them."""
+    if isinstance(own.result, Unsupported):  # the driver does not tell, but refuses what does not fit
+        return replace(seen, name=own.name)
+    parameters = [
+        replace(mine, type=theirs.type) if takes_as_seen(theirs.type, mine.type) else mine
+        for mine, theirs in zip(own.parameters, seen.parameters, strict=False)
+    ]
+    return rules.checked(
+        replace(own, parameters=(*parameters, *own.parameters[len(parameters) :]), problem=None)
+    )
 
 
-def _respelled(parameter: ParameterInfo, type_: Type) -> ParameterInfo:
-    item = type_.to if isinstance(type_, PointerType) else type_.of if isinstance(type_, ArrayType) else type_
-    if not isinstance(item, Scalar) or item == LOCAL_SIZE or number_type(parameter.type_name.rstrip("* ")):
-        return parameter
-    name = next((name for name, scalar in _SCALARS.items() if scalar == (item.kind, item.size)), None)
-    suffix = "*" if isinstance(type_, PointerType) else type_.length if isinstance(type_, ArrayType) else ""
-    return parameter._replace(type_name=f"{name}{suffix}") if name else parameter
+def _checked(name: str, parameters: Sequence[Parameter], text: str) -> Signature:
+    kinds = [(p.name, object_kind(p.type)) for p in parameters if p.type != LOCAL_SIZE]
+    problem = next((f"{label} is {kind}, which only replay can pass" for label, kind in kinds if kind), None)
+    return rules.checked(Signature(name, Void(), tuple(parameters), text, problem))
 
 
-def _translate(signature: Signature, head: str) -> Signature:
+def _translate(signature: Signature, head: str, info: KernelInfo) -> Signature:
     text = _ATTRIBUTE.sub("", _QUALIFIER.sub(r"__\1", head)).replace("__constant const", "__constant")
     text = " ".join(text.replace("__ky_out__", "KY_OUT").replace("__ky_size__", "KY_SIZE").split())
     if isinstance(signature.result, Unsupported):
@@ -147,11 +129,14 @@ def _translate(signature: Signature, head: str) -> Signature:
     outline = text[text.index("(") + 1 : text.rindex(")")]
     while (flatter := re.sub(r"\([^()]*\)", "", outline)) != outline:
         outline = flatter
-    parameters = tuple(
+    parameters = [
         Parameter(parameter.name, LOCAL_SIZE) if re.search(r"\b__local\b", words) else _parameter(parameter)
         for parameter, words in zip(signature.parameters, outline.split(","), strict=False)
-    )
-    return rules.checked(Signature(signature.name, Void(), parameters, text))
+    ]
+    for i, (parameter, told) in enumerate(zip(parameters, info.parameters or (), strict=False)):
+        if parameter.type is _OPAQUE:  # the source does not tell one kind of object from another
+            parameters[i] = Parameter(parameter.name, _type_from_driver(told))
+    return _checked(signature.name, parameters, text)
 
 
 def _vector(type_: Type) -> ArrayType | None:
@@ -183,7 +168,7 @@ def _parameter(parameter: Parameter) -> Parameter:
         return Parameter(parameter.name, item)
     if isinstance(item, ArrayType):  # n vectors are an array of the shape (n, lanes)
         if extents or parameter.out:
-            extents = (*extents, padded(item).length)
+            extents = (*extents, 4 if item.length == 3 else item.length)
         item = item.of
     return replace(parameter, type=replace(type_, to=item), extents=extents)
 

@@ -1,4 +1,4 @@
-// crashed: null_pointer.c:5
+// crashed: null_pointer.c:4
 #include "matmul.h"
 
 MATMUL { *(volatile int *)0 = 1; }

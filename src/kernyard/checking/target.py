@@ -1,4 +1,4 @@
-"""A Station is a target on the machine that does a task: it builds kernels, and gives each a new worker."""
+"""The target of a check, on the machine that does a task: it builds kernels, and gives each a new worker."""
 
 from __future__ import annotations
 
@@ -11,24 +11,20 @@ from dataclasses import dataclass, replace
 from functools import cache as remember
 from typing import Any, Self
 
-import numpy as np
-
 from kernyard.build import cache, pipeline
 from kernyard.build.confine import CompilerGuard
 from kernyard.build.image import Image
 from kernyard.build.request import Request
-from kernyard.captures.matcher import names_of
+from kernyard.build.units import UnitsRequest
 from kernyard.checking.candidates import Parcel, unpack
 from kernyard.errors import ArgumentError
+from kernyard.runtime.access import backend_of, load_image, start_afresh
 from kernyard.runtime.backend import is_muted
-from kernyard.runtime.kernel import Kernel
 from kernyard.runtime.target import Target
-from kernyard.signature.encoding import dump_signatures
-from kernyard.signature.model import Parameter, PointerType, Signature
-from kernyard.targets.registry import connect
-from kernyard.verdicts.replacements import choose_replacement, require_match
-
-_BOARDS = ("gdb:", "pyocd:")
+from kernyard.signature.model import Signature
+from kernyard.targets.registry import connect, traits_of
+from kernyard.verdicts.judge import JudgedKernel
+from kernyard.verdicts.replacements import build_in_place_of, choose_replacement, pair_parameters
 
 
 @dataclass(frozen=True)
@@ -39,6 +35,7 @@ class Setup:
     hidden: tuple[str, ...]  # the real paths of the reference
     build_timeout: float
     is_trusted: bool
+    units: UnitsRequest | None = None  # the captured program that each candidate takes its place in
 
     @property
     def spec(self) -> str:
@@ -47,7 +44,7 @@ class Setup:
     @property
     def is_one_device(self) -> bool:
         """Whether all tasks share one memory, which takes one connection at a time."""
-        return isinstance(self.target, Target) or self.target.startswith(_BOARDS)
+        return isinstance(self.target, Target) or traits_of(self.target).is_one_device
 
 
 @remember
@@ -108,7 +105,7 @@ def confined(setup: Setup, parcel: Parcel) -> Iterator[Request]:
             pipeline.guard.reset(token)
 
 
-class Station(AbstractContextManager["Station"]):
+class CheckTarget(AbstractContextManager["CheckTarget"]):
     def __init__(self, setup: Setup, timeout: float) -> None:
         self._setup, self._timeout = setup, timeout
 
@@ -128,6 +125,11 @@ class Station(AbstractContextManager["Station"]):
                 raise ArgumentError(
                     f"{setup.spec} would not survive a bad candidate; use an isolated target, such as sandbox"
                 )
+            if not self.target.capabilities.confines and not setup.is_trusted:
+                raise ArgumentError(
+                    f"{setup.spec} cannot confine a candidate, which could then reach your files; use a "
+                    "target that can, or give --trusted (trusted=True) if you trust every candidate"
+                )
             self._is_used = setup.is_one_device
             self._opened = opened.pop_all()
         return self
@@ -136,62 +138,27 @@ class Station(AbstractContextManager["Station"]):
         self._opened.close()
 
     def build(self, parcel: Parcel, like: Signature | None = None) -> tuple[Image, Signature]:
-        """The kernel must fit `like`. One in a binary that declares nothing is taken to."""
-        backend = self.target._session.backend
-        with confined(self._setup, parcel) as request:
-            image = backend.build(request)
-            name = self._kernel_name(image, parcel.kernel, like)
-            if like and image.interface.is_undeclared(name):
-                image = backend.build(replace(request, declared=dump_signatures([replace(like, name=name)])))
-        expected = self._setup.kernel or (like.name if like else "that is its only one")
-        signature = choose_replacement(image, name or parcel.kernel, expected)
+        """The kernel must fit `like`, unless it is the reference's own."""
+        setup = self._setup
+        # --kernel names the reference's kernel, which candidates may follow or not.
+        originals = [name for name in (setup.kernel, like and like.name) if isinstance(name, str)]
+        with confined(setup, parcel) as request:
+            if setup.units and not isinstance(request, UnitsRequest):
+                request = setup.units.around(request)
+            known = {name: like for name in originals if like}
+            image = build_in_place_of(backend_of(self.target), request, parcel.kernel, known)
+        present = [name for name in originals if name in image.interface.names]
+        name = (*present, *originals[::-1], "that is its only one")[0]
+        signature = choose_replacement(image, parcel.kernel, name, like)
         if like:
-            require_match(like, signature)
+            pair_parameters(like, signature, is_same_code=parcel.is_trusted)
         return image, signature
 
-    def _kernel_name(self, image: Image, asked: str | None, like: Signature | None) -> str:
-        """Kernels often leave `static` off their helpers, so the only one that fits will do."""
-        names = image.interface.names
-        expected = [asked] if asked else [self._setup.kernel, *(names_of(like.name) if like else ())]
-        if name := next((name for name in expected if name in names), None):
-            return name
-        if like and len(names) > 1:
-            names = [name for name in names if _fits(like, image.interface.signature(name))]
-        is_clear = len(names) == 1 and not asked
-        return names[0] if is_clear else ""
-
     @contextmanager
-    def running(self, image: Image, signature: Signature) -> Iterator[Kernel]:
+    def running(self, image: Image, own: Signature, is_reference: bool = False) -> Iterator[JudgedKernel]:
         """The kernel in a worker that nothing else has used. It ends before the next one starts."""
-        session = self.target._session
         if self._is_used:
-            with session as backend:
-                backend.wipe()
-                backend.is_down = True
+            start_afresh(self.target)
         self._is_used = True
-        with self.target._load_image(image, {}) as module:
-            yield Kernel(module, module._ky_loaded, signature, {"timeout": self._timeout})
-
-
-def _fits(like: Signature, signature: Signature | None) -> bool:
-    with suppress(ArgumentError):
-        if signature is not None:
-            require_match(like, signature)
-            return True
-    return False
-
-
-def watched(own: Signature, like: Signature, arguments: Mapping[str, Any]) -> Signature:
-    """How to call `own`: with the extents of `like`, and with every array sent both ways.
-
-    A candidate so has no say in what is compared, and a write through a const pointer shows.
-    """
-    parameters = []
-    for mine, theirs, label in zip(own.parameters, like.parameters, like.labels, strict=True):
-        type_ = mine.type
-        if isinstance(type_, PointerType) and isinstance(theirs.type, PointerType):
-            to = type_.to if type_.to.size and theirs.type.to.size else theirs.type.to
-            is_const = theirs.type.const and not isinstance(arguments[label], np.ndarray)
-            type_ = PointerType(to, is_const, type_.size)
-        parameters.append(Parameter(theirs.name, type_, theirs.extents))
-    return replace(own, parameters=tuple(parameters))
+        with load_image(self.target, image, {}) as module:
+            yield JudgedKernel(module, own, self._timeout, is_reference)

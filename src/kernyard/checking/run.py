@@ -18,11 +18,11 @@ from kernyard.checking.candidates import Candidate, Parcel, pack
 from kernyard.checking.dispatch import dispatch
 from kernyard.checking.examine import examine, verdict_of_fault
 from kernyard.checking.journal import Journal, decode_verdict, encode_verdict
-from kernyard.checking.plan import CheckWarning, NothingBuildsError, Plan, Question, make_plan
+from kernyard.checking.plan import CheckWarning, NothingBuildsError, Prepared, Question, prepare
 from kernyard.checking.pool import ProcessPool
 from kernyard.checking.ranking import Estimate, estimate, standings
-from kernyard.checking.station import Setup, machine_name
-from kernyard.checking.timing import Race, race
+from kernyard.checking.target import Setup, machine_name
+from kernyard.checking.timing import Timings, time_in_turns
 from kernyard.errors import ArgumentError, LoadError
 from kernyard.runtime.backend import Cost
 from kernyard.targets.registry import usable_cpus
@@ -32,7 +32,7 @@ from kernyard.verdicts.verdict import Standing, Verdict
 Progress = Callable[[str, int, int], None]
 
 FINALISTS = 16
-_HEAT = 24
+_GROUP = 24
 _REFERENCE = -1  # its number among the candidates
 
 
@@ -74,7 +74,7 @@ def order_of(verdict: Verdict) -> tuple[bool, float, float]:
     return (not verdict.ok, standing.rank if standing else math.inf, standing.value if standing else 0)
 
 
-def hold_contest(run: Run, subject: object, enter: Callable[[int], Sequence[Candidate]]) -> Results:
+def check_all(run: Run, subject: object, enter: Callable[[int], Sequence[Candidate]]) -> Results:
     """`enter` gives the candidates for a seed. `subject` tells them from those of other runs."""
     question = run.question
     name = cache.key(os.getcwd(), subject, question.reference.name, run.setup.spec)
@@ -85,13 +85,13 @@ def hold_contest(run: Run, subject: object, enter: Callable[[int], Sequence[Cand
         run.progress("preparing", 0, 1)
         executor = run.executor or opened.enter_context(_open_executor(run))
         try:
-            plan = make_plan(question, run.setup, candidates, executor, journal.seed)
+            plan = prepare(question, run.setup, candidates, executor, journal.seed)
         except NothingBuildsError as error:
             verdicts = error.verdicts
         else:
             run.progress("preparing", 1, 1)
-            contest = _Contest(run, plan, candidates, executor, journal)
-            results, verdicts = contest.hold(results), contest.verdicts
+            check = _Check(run, plan, candidates, executor, journal)
+            results, verdicts = check.complete(results), check.verdicts
         journal.finish()
     named = [
         replace(verdict, name=candidates[number].name, variant=candidates[number].variant, seed=journal.seed)
@@ -110,16 +110,16 @@ def _open_executor(run: Run) -> Executor:
     return ProcessPool(1 if run.setup.is_one_device else run.jobs or usable_cpus())
 
 
-class _Contest:
+class _Check:
     def __init__(
-        self, run: Run, plan: Plan, candidates: Sequence[Candidate], executor: Executor, journal: Journal
+        self, run: Run, plan: Prepared, candidates: Sequence[Candidate], executor: Executor, journal: Journal
     ) -> None:
         self._run, self._plan, self._candidates = run, plan, candidates
         self._executor, self._journal = executor, journal
         self.verdicts: dict[int, Verdict] = {}
         self._resumed = 0
 
-    def hold(self, results: Results) -> Results:
+    def complete(self, results: Results) -> Results:
         """Fills `verdicts`, and adds all else to the results."""
         job, is_counted = self._plan.job, self._plan.counts_instructions
         self._examine_all()
@@ -139,7 +139,7 @@ class _Contest:
         )
 
     def _parcel_again(self, number: int) -> Parcel:
-        """A file that has gone since it was examined fails to build in its race."""
+        """A file that has gone since it was examined fails to build when it is timed."""
         if number == _REFERENCE and self._plan.reference:
             return self._plan.reference
         try:
@@ -188,68 +188,70 @@ class _Contest:
             return standings(ordered, self._plan.reference_instructions), self._plan.reference_instructions
         has_reference = self._plan.reference is not None
         while correct := self._correct():
-            yardstick = _REFERENCE if has_reference else correct[0]
-            if (found := self._rank_beside(yardstick, correct)) is not None:
+            baseline = _REFERENCE if has_reference else correct[0]
+            if (found := self._rank_beside(baseline, correct)) is not None:
                 value = found.pop(_REFERENCE).value if _REFERENCE in found else None
                 return standings(found, value), value
             has_reference = False
         return {}, None
 
-    def _rank_beside(self, yardstick: int, numbers: Sequence[int]) -> dict[int, Estimate] | None:
-        """The best first; None if the yardstick fails. Many race in heats, and the best again in a final."""
-        others = [number for number in numbers if number != yardstick]
+    def _rank_beside(self, baseline: int, numbers: Sequence[int]) -> dict[int, Estimate] | None:
+        """The best first; None if the baseline fails. Many are timed in groups, and the best again."""
+        others = [number for number in numbers if number != baseline]
         ratios: dict[int, Estimate] = {}
-        if len(others) > _HEAT:
-            count = -(-len(others) // _HEAT)
-            for heat in self._race("timing", [[yardstick, *others[i::count]] for i in range(count)]):
-                if yardstick not in heat:
+        if len(others) > _GROUP:
+            count = -(-len(others) // _GROUP)
+            for group in self._time("timing", [[baseline, *others[i::count]] for i in range(count)]):
+                if baseline not in group:
                     return None
                 ratios.update(
-                    (n, each.relative_to(heat[yardstick])) for n, each in heat.items() if n != yardstick
+                    (n, each.relative_to(group[baseline])) for n, each in group.items() if n != baseline
                 )
             others = sorted(ratios, key=lambda number: ratios[number].value)
         finalists, rest = (others[:FINALISTS], others[FINALISTS:]) if ratios else (others, [])
-        finals = list(self._race("final" if ratios else "timing", [[yardstick, *finalists]]))
+        finals = list(self._time("final" if ratios else "timing", [[baseline, *finalists]]))
         if not finals:
             return {}
-        if yardstick not in (final := finals[0]):
+        if baseline not in (final := finals[0]):
             return None
-        found = {**final, **{number: ratios[number].scaled(final[yardstick].value) for number in rest}}
+        found = {**final, **{number: ratios[number].scaled(final[baseline].value) for number in rest}}
         slowest = max((final[number].value for number in finalists if number in final), default=0.0)
-        # One that only a heat has timed goes no higher than the finalists, who beat it there.
+        # One that only a group has timed goes no higher than the finalists, who beat it there.
         return dict(
             sorted(found.items(), key=lambda p: p[1].value if p[0] in final else max(p[1].value, slowest))
         )
 
-    def _race(self, stage: str, heats: Sequence[Sequence[int]]) -> Iterator[dict[int, Estimate]]:
-        """Each heat's estimates. One that fails in it gets that verdict, and no estimate."""
-        stored: list[tuple[Sequence[int], Race]] = []
+    def _time(self, stage: str, groups: Sequence[Sequence[int]]) -> Iterator[dict[int, Estimate]]:
+        """Each group's estimates. One that fails in it gets that verdict, and no estimate."""
+        stored: list[tuple[Sequence[int], Timings]] = []
 
         def tasks() -> Iterator[tuple[tuple[Sequence[int], str], tuple[Any, ...]]]:
-            for heat in heats:
-                parcels = [self._parcel_again(number) for number in heat]
+            for group in groups:
+                parcels = [self._parcel_again(number) for number in group]
                 key = cache.key(self._plan.key, stage, [parcel.digest for parcel in parcels])
                 if data := self._journal.get(key):
-                    stored.append((heat, _decode_race(data)))
+                    stored.append((group, _decode_timings(data)))
                 else:
-                    yield (heat, key), (self._plan.job, parcels)
+                    yield (group, key), (self._plan.job, parcels)
 
-        self._run.progress(stage, 0, len(heats))
+        self._run.progress(stage, 0, len(groups))
         window = 1 if isinstance(self._executor, ProcessPool) else None  # one machine times one at a time
-        for done, ((heat, key), result) in enumerate(dispatch(self._executor, race, tasks(), window), 1):
-            self._run.progress(stage, done + len(stored), len(heats))
+        for done, ((group, key), result) in enumerate(
+            dispatch(self._executor, time_in_turns, tasks(), window), 1
+        ):
+            self._run.progress(stage, done + len(stored), len(groups))
             if isinstance(result, Exception):
                 message = f"some candidates are not ranked, as their timing was lost each time: {result}"
                 warnings.warn(message, CheckWarning, stacklevel=2)
                 continue
-            self._journal.put(key, stage, _encode_race(result))
-            yield self._estimates(heat, result)
-        self._run.progress(stage, len(heats), len(heats))
-        yield from (self._estimates(heat, result) for heat, result in stored)
+            self._journal.put(key, stage, _encode_timings(result))
+            yield self._estimates(group, result)
+        self._run.progress(stage, len(groups), len(groups))
+        yield from (self._estimates(group, result) for group, result in stored)
 
-    def _estimates(self, heat: Sequence[int], result: Race) -> dict[int, Estimate]:
+    def _estimates(self, group: Sequence[int], result: Timings) -> dict[int, Estimate]:
         found = {}
-        for number, samples in zip(heat, result.results, strict=True):
+        for number, samples in zip(group, result.results, strict=True):
             if not isinstance(samples, Verdict):
                 found[number] = estimate(samples, result.empty, result.machine)
             elif number != _REFERENCE:
@@ -257,11 +259,11 @@ class _Contest:
         return found
 
 
-def _encode_race(result: Race) -> dict[str, Any]:
+def _encode_timings(result: Timings) -> dict[str, Any]:
     results = [encode_verdict(each) if isinstance(each, Verdict) else each for each in result.results]
     return {**result._asdict(), "results": results}
 
 
-def _decode_race(data: Mapping[str, Any]) -> Race:
+def _decode_timings(data: Mapping[str, Any]) -> Timings:
     results = [decode_verdict(each) if isinstance(each, dict) else each for each in data["results"]]
-    return Race(results, data["empty"], data["machine"])
+    return Timings(results, data["empty"], data["machine"])

@@ -7,8 +7,9 @@ import re
 import sys
 import time
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout
+from dataclasses import dataclass
 from typing import Annotated, Any
 
 from rich.console import Console
@@ -18,8 +19,8 @@ from rich.text import Text
 from typer import Option
 
 from kernyard.checking import wording
-from kernyard.checking.contest import Results
 from kernyard.checking.plan import CheckWarning
+from kernyard.checking.run import Results
 from kernyard.cli import options, output
 from kernyard.errors import ArgumentError
 from kernyard.verdicts.verdict import Verdict
@@ -30,15 +31,13 @@ _LINE_SECONDS = 10.0  # between lines of progress, where there is no terminal
 _MESSAGE_LINES = 3
 
 Against = Annotated[
-    str, Option("--against", metavar="REFERENCE", help="A C file, FILE.py:FUNCTION, or a capture.")
+    str, Option("--against", metavar="REFERENCE", help="A source, FILE.py:FUNCTION, or a capture.")
 ]
 Sweep = Annotated[
     list[str] | None, Option("--sweep", metavar="NAME=V1,V2...", help="Try each value; m,n=1,17 sets both.")
 ]
 Seed = Annotated[int | None, Option(min=0, metavar="N", help="The seed of the inputs; by default a new one.")]
-Rtol = Annotated[float | None, Option(min=0, metavar="X", help="Relative tolerance for floats.")]
-Atol = Annotated[float | None, Option(min=0, metavar="X", help="Absolute tolerance for floats.")]
-Report = Annotated[str | None, Option(metavar="FILE.html", help="Write the results as one page.")]
+ReportFile = Annotated[str | None, Option(metavar="FILE.html", help="Write the results as one page.")]
 Kept = Annotated[
     str | None,
     Option(
@@ -66,7 +65,14 @@ BuildTimeout = Annotated[
     float | None,
     Option(metavar="SECONDS", help="The compiler's time limit; by default 60.", rich_help_panel=_RUNNING),
 ]
-Trusted = Annotated[bool, Option("--trusted", help="Do not confine the compiler.", rich_help_panel=_RUNNING)]
+Trusted = Annotated[
+    bool,
+    Option(
+        "--trusted",
+        help="Trust the candidates: build them unconfined, and run them on any isolated target.",
+        rich_help_panel=_RUNNING,
+    ),
+]
 
 
 def complete_words(words: Sequence[str]) -> list[str]:
@@ -90,22 +96,28 @@ def value_lists(texts: Sequence[str] | None, option: str) -> dict[str, list[str]
     return lists
 
 
-def shared_options(given: Mapping[str, Any], texts: Mapping[str, str]) -> dict[str, Any]:
-    """The keywords of `check`, from the parameters of either command."""
-    same = (
-        "against kernel seed rtol atol timeout threads report results jobs ray build_timeout trusted".split()
-    )
-    return {
-        **{name: given[name] for name in same},
-        "arguments": texts,
-        "sweep": value_lists(given["sweep"], "--sweep"),
-        "target": options.one_target(given["on"], "sandbox"),
-        "memory": options.byte_count(given["memory"], "--memory"),
-        **options.work_sizes(given["global_size"], given["local_size"]),
-        **options.load_options(
-            *(given[name] for name in "include define export signature library flags".split())
-        ),
-    }
+@dataclass(frozen=True)
+class Checking(options.Group):
+    """The options of both commands."""
+
+    kernel: options.KernelName = None
+    sweep: Sweep = None
+    on: options.On = None
+    seed: Seed = None
+    rtol: options.Rtol = None
+    atol: options.Atol = None
+    report: ReportFile = None
+    results: Kept = None
+    jobs: Jobs = None
+    ray: Ray = None
+    build_timeout: BuildTimeout = None
+    trusted: Trusted = False
+
+    def keywords(self) -> dict[str, Any]:
+        """Those of `check`."""
+        same = {name: value for name, value in vars(self).items() if name != "on"}
+        target = options.one_target(self.on) if self.on else None
+        return {**same, "sweep": value_lists(self.sweep, "--sweep"), "target": target}
 
 
 def require_files(files: Sequence[str]) -> None:

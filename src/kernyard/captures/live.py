@@ -1,0 +1,119 @@
+"""Reads the values of one of this process's launches as Arguments, as the kernel sees them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from kernyard.captures.values import MAX_DEPTH, Opaque
+from kernyard.runtime.access import address_on_target, members_of
+from kernyard.runtime.arguments import RESULT, Arguments, Place, mapped, walk
+from kernyard.runtime.arrays import address_of, as_array, lay_out
+from kernyard.runtime.decode import decode_text
+from kernyard.runtime.handles import Buffer
+from kernyard.runtime.scalars import decode_scalar, dtype_of, encode_scalar
+from kernyard.runtime.structs import Struct
+from kernyard.signature.model import PointerType, Scalar, Signature, StructType
+
+
+class LiveValues:
+    """It is made before the launch. `before` is on the caller's own arrays, wherever the kernel is too."""
+
+    def __init__(self, signature: Signature, given: Mapping[str, Any]) -> None:
+        self._signature, self._given = signature, given
+        self._ranks = {
+            label: len(p.extents) for label, p in zip(signature.labels, signature.parameters, strict=True)
+        }
+        self._sources: dict[str, Any] = {}  # what the caller passed for each array, by path
+        self._contents: dict[object, NDArray[Any]] = {}
+        self._structs: dict[object, tuple[str, bool]] = {}
+        self._is_after = False
+        self.gaps: list[str] = []  # what could not be read
+        self.written: dict[str, None] = {}  # the labels through which the kernel may write
+        self.before = Arguments.of(signature, mapped(given, self._plain, Place(type=signature)))
+
+    def after(self, result: Any) -> tuple[dict[str, Any], Any]:
+        """The values of `written`, with a View for each array that is still in its place; and the result."""
+        self._is_after = True
+        self._structs.clear()
+        self._contents.clear()
+        given = {RESULT: result, **{label: self._given[label] for label in self.written}}
+        values = mapped(given, self._plain, Place(type=self._signature))
+        return values, values.pop(RESULT)
+
+    def written_arrays(self) -> Iterator[str]:
+        places = walk(self.before.values, Place(type=self._signature))
+        return (place.path for place, _ in places if place.path in self._sources and place.holds_writable)
+
+    def contents(self, path: str) -> NDArray[Any]:
+        """Two arguments that are copied from the same memory share their copy, as in the launch."""
+        source = self._sources[path]
+        if isinstance(source, Buffer):
+            return self._contents.setdefault((source.address, source.shape, source.dtype), source.numpy())
+        given = as_array(source, path)
+        assert given is not None
+        data = lay_out(given, self._ranks.get(path, 0), 1, path)
+        data = self._contents.setdefault(
+            (address_of(given), given.shape, given.strides, data.strides, data.dtype), data
+        )
+        return data.ravel("K").view(np.uint8) if data.dtype.kind == "S" else data
+
+    def _plain(self, place: Place, value: Any) -> Any:
+        type_, path = place.type, place.path
+        if isinstance(type_, Scalar):
+            data = encode_scalar(type_, value, path)
+            return decode_scalar(type_, data) if type_.is_integer else np.frombuffer(data, dtype_of(type_))[0]
+        if value is None or isinstance(value, str) or not place.depth:
+            return value
+        if place.depth >= MAX_DEPTH:
+            return self._gap(f"{path[:60]}...", "is nested too deeply")
+        if isinstance(type_, PointerType):
+            return self._pointer(place, type_, value)
+        if isinstance(type_, StructType) and not isinstance(value, Struct | Mapping):  # a result of TVM
+            return np.float64(value) if isinstance(value, float) else value
+        if isinstance(value, Struct | Mapping | list | tuple):
+            return members_of(value) if isinstance(value, Struct) else value
+        array = as_array(
+            value.ljust(type_.size, b"\0") if type_ and isinstance(value, bytes) else value, path
+        )
+        return self._gap(path, "cannot be read") if array is None else array.copy()
+
+    def _gap(self, path: str, why: str) -> Opaque:
+        if not self._is_after:
+            self.gaps.append(f"{path} {why}")
+        return Opaque(f"{path} {why}")
+
+    def _pointer(self, place: Place, type_: PointerType, value: Any) -> Any:
+        path = place.path
+        if not type_.const and not self._is_after:
+            self.written[path.partition(".")[0].partition("[")[0]] = None
+        if isinstance(type_.to, Signature):
+            return self._gap(path, "is a function")
+        if isinstance(value, Struct | Mapping):
+            return self._struct(type_, value, path)
+        if isinstance(value, list | tuple):
+            return value
+        if type_.is_string and isinstance(value, bytes | bytearray):
+            if 0 not in value:
+                return decode_text(bytes(value))
+            value = bytes(value) + b"\0"
+        if self._is_after:
+            is_same = path in self._sources and (type_.const or self._sources[path] is value)
+            return self.before.views[path] if is_same else self._gap(path, "was changed")
+        if not isinstance(value, Buffer) and as_array(value, path) is None:
+            return self._gap(path, "is a Pointer, whose extent is not known")
+        self._sources[path] = value
+        return self.contents(path)
+
+    def _struct(self, type_: PointerType, value: Struct | Mapping[str, Any], path: str) -> Any:
+        if isinstance(value, Struct) and not type_.to.size:
+            return self._gap(path, "is a struct behind a void pointer")
+        key = address_on_target(value) if isinstance(value, Struct) else id(value)
+        first, was_written = self._structs.setdefault((key, id(type_.to)), (path, not type_.const))
+        is_cycle = path.startswith((f"{first}.", f"{first}["))
+        if first != path and (is_cycle or was_written or not type_.const):
+            return self._gap(path, f"is the same struct as {first}, which a capture keeps only for arrays")
+        return members_of(value) if isinstance(value, Struct) else value

@@ -1,0 +1,88 @@
+"""What KY_OUT arrays start as when a kernel is judged, so that an element that it leaves shows."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from kernyard.runtime.arguments import Arguments
+from kernyard.runtime.marshal import read_reference
+from kernyard.runtime.operands import measure
+from kernyard.signature.model import PointerType, Signature
+from kernyard.verdicts.comparison import is_float, same_elements
+from kernyard.verdicts.judge import Case, out_arrays
+
+# Signalling NaNs. Arithmetic quiets one, so it tells an element that was left from one that was read.
+_FLOAT_POISONS = {"float16": 0x7D5A, "bfloat16": 0x7FA5, "float32": 0x7FA5A5A5, "float64": 0x7FF5A5A5A5A5A5A5}
+_BYTE_POISONS = (0xA5, 0x5A)
+
+
+def _poison_of(dtype: np.dtype[Any], number: int) -> NDArray[Any]:
+    """One element. No integer is poison for two numbers running."""
+    element = np.empty(1, dtype)
+    part = element.real.dtype if dtype.kind == "c" else dtype
+    if part.name in _FLOAT_POISONS:
+        element.view(f"u{part.itemsize}").fill(_FLOAT_POISONS[part.name])
+    else:
+        element.view(np.uint8).fill(number % 2 if part.kind == "b" else _BYTE_POISONS[number % 2])
+    return element.reshape(())
+
+
+def extent_bytes(signature: Signature, values: Mapping[str, Any], label: str) -> int | None:
+    """Of a pointer parameter, if it declares them all."""
+    parameter = signature.parameters[signature.labels.index(label)]
+    if not parameter.extents or None in parameter.extents or not isinstance(parameter.type, PointerType):
+        return None
+    lengths = measure(parameter.extents, lambda reference: read_reference(values, reference), label)
+    return math.prod(length or 0 for length in lengths) * (parameter.type.to.size or 1)
+
+
+def _poisonable(signature: Signature, arguments: Arguments) -> Iterator[tuple[str, NDArray[Any], Any]]:
+    """Each KY_OUT array, with a mask of the elements in its extent that it shares with no input."""
+    if not (labels := out_arrays(signature, arguments)):
+        return
+    values, shared = arguments.resolved(), arguments.shared_with(arguments.views.keys() - set(labels))
+    for label in labels:
+        array, size = values[label], extent_bytes(signature, values, label)
+        mask = np.ones_like(array, np.bool_)
+        if size is not None:
+            mask.ravel("K")[-(-size // array.itemsize) :] = False
+        yield label, array, mask & ~shared[label] if label in shared else mask
+
+
+def poison(
+    signature: Signature, arguments: Arguments, number: int, unlike: Mapping[str, Any] | None = None
+) -> None:
+    """In place, as for input `number`. An integer that would be as in `unlike` gets the other poison.
+
+    That hints at the answer, so it is not for a kernel that may cheat.
+    """
+    for label, array, mask in _poisonable(signature, arguments):
+        np.copyto(array, _poison_of(array.dtype, number), where=mask)
+        if isinstance(answer := (unlike or {}).get(label), np.ndarray) and not is_float(array):
+            np.copyto(array, _poison_of(array.dtype, number + 1), where=mask & same_elements(array, answer))
+
+
+def may_leave(case: Case, unchanged: Mapping[str, int]) -> bool:
+    """Whether it is worth running the original for `excusing`."""
+    return any(unchanged.get(label) != 0 for label in out_arrays(case.signature, case.arguments))
+
+
+def excusing(case: Case, original: Mapping[str, Any], unchanged: Mapping[str, int]) -> Case:
+    """Expects poison wherever the original's outputs on this case still have it.
+
+    A capture has what the program's array held there. `unchanged` is the most elements of each
+    array that the original can have left then, where that is known.
+    """
+    expected = dict(case.expected or {})
+    for label, array, mask in _poisonable(case.signature, case.arguments):
+        is_left = mask & same_elements(array, original[label])
+        if label in expected and 0 < is_left.sum() <= unchanged.get(label, math.inf):
+            expected[label] = expected[label].copy()
+            np.copyto(expected[label], array, where=is_left)
+    return replace(case, expected=expected)
