@@ -100,7 +100,11 @@ DAMAGE = {
 def test_damaged_entries_are_built_again(root, damage):
     source = b"int f(void) { return 5; }"
     ky.load(source).close()
-    for patterns in (["images/*/*.so", "objects/*", "files/*"], ["images/*/*.json"], ["index/*"]):
+    for patterns in (
+        ["v2/built/*/*/*.so", "v2/built/*/*/*.o", "v2/files/*"],
+        ["v2/**/image.json"],
+        ["v2/**/*.*", "v2/**/launcher"],
+    ):
         paths = [path for pattern in patterns for path in root.glob(pattern)]
         assert paths
         for path in paths:
@@ -127,7 +131,7 @@ def test_processes_and_threads_can_build_the_same_file_at_once(project, root):
         answers = pool.map(lambda child: child.communicate(b"\n") and child.returncode, children)
         loads = [pool.submit(lambda: ky.load(path).f()) for _ in range(2)]
     assert [*answers, *(load.result() for load in loads)] == [6] * 5
-    assert len(list(root.glob("images/*"))) == 1
+    assert len(list(root.rglob("image.json"))) == 1
 
 
 def test_a_cached_load_runs_no_program_and_imports_no_parser(project):
@@ -142,11 +146,11 @@ def test_a_cached_load_runs_no_program_and_imports_no_parser(project):
 
 def test_what_has_long_been_unused_is_removed(root):
     ky.load(b"int old(void) { return 1; }").close()
-    (old,) = root.glob("images/*")
-    for path in (old, root / "pruned/stamp"):
+    (old,) = root.rglob("image.json")
+    for path in (old.parent, root / "v2/pruned/stamp"):
         os.utime(path, (time.time() - 15 * 86400,) * 2)
     ky.load(b"int new(void) { return 1; }").close()
-    assert not old.exists() and len(list(root.glob("images/*"))) == 1
+    assert not old.exists() and len(list(root.rglob("image.json"))) == 1
 
 
 def test_a_cache_that_cannot_be_written_says_what_to_set(project, monkeypatch):

@@ -1,4 +1,4 @@
-"""The on-disk cache. Entries appear by an atomic rename, so processes need no locks."""
+"""The cache's folder, and the plain files in it. What is built goes through entries.py."""
 
 from __future__ import annotations
 
@@ -16,10 +16,11 @@ from kernyard.files import write_whole
 PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
 NATIVE = os.path.join(PACKAGE, "native")
 
+_LAYOUT = "v2"  # what 0.1.0 cached lies beside it and is left alone: its enclaves may hold sealed data's keys
 _DAY = 86400
 _UNUSED_FOR = {"work": _DAY}  # how long entries of a kind stay without being used
 _DEFAULT_UNUSED_FOR = 14 * _DAY
-_HASH_DIRECTLY_BELOW = 1 << 20
+_HASH_AT_ONCE_BELOW = 1 << 20
 _SETTLED_NANOSECONDS = 2 * 10**9  # coarser than any file system's timestamps
 
 
@@ -35,7 +36,12 @@ def root() -> str:
 
 def entry(kind: str, name: str) -> str:
     """The path of an entry, which may not exist."""
-    return os.path.join(root(), kind, name)
+    return os.path.join(root(), _LAYOUT, kind, name)
+
+
+def holds(path: str) -> bool:
+    """Whether it is one of the cache's files. A user's may lie in the same root."""
+    return path.startswith(os.path.join(root(), _LAYOUT, ""))
 
 
 def key(*parts: object) -> str:
@@ -51,19 +57,26 @@ def fingerprint(path: str) -> list[int] | None:
     return [status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino]
 
 
+def is_settled(changed_ns: int) -> bool:
+    """Whether another change would get another time."""
+    return time.time_ns() - changed_ns > _SETTLED_NANOSECONDS
+
+
 def digest(path: str) -> str:
     """The SHA-256 of a file. That of a large one is remembered. Raises OSError."""
     with open(path, "rb") as file:
         status = os.fstat(file.fileno())
-        is_settled = time.time_ns() - status.st_ctime_ns > _SETTLED_NANOSECONDS
-        if status.st_size < _HASH_DIRECTLY_BELOW or not is_settled:
+        if status.st_size < _HASH_AT_ONCE_BELOW:
+            return hashlib.sha256(file.read()).hexdigest()
+        if not is_settled(status.st_ctime_ns):
             return hashlib.file_digest(file, "sha256").hexdigest()
         memo = entry("digests", key(path, fingerprint(path)))
         with suppress(OSError), open(memo, encoding="latin-1") as known:
             if len(value := known.read()) == 64 and value.isalnum():
                 return value
         value = hashlib.file_digest(file, "sha256").hexdigest()
-    write(memo, value.encode())
+    with suppress(BuildError):  # a cache that is full or read-only still serves what it has
+        write(memo, value.encode())
     return value
 
 
@@ -78,25 +91,49 @@ def own_version() -> str:
     return key(stamps)
 
 
-def _make_directories(path: str) -> None:
+def make_directories(path: str) -> None:
     os.makedirs(root(), mode=0o700, exist_ok=True)  # it holds code that will be run
     os.makedirs(path, exist_ok=True)
 
 
-def _unwritable(error: OSError) -> BuildError:
+def unwritable(cause: str | None) -> BuildError:
     return BuildError(
-        f"cannot write to the build cache {root()} ({error.strerror}); "
-        "set KERNYARD_CACHE to a directory that can be written"
+        f"cannot write to the build cache {root()} ({cause}); "
+        "set KERNYARD_CACHE to a directory that can be written, and has room"
     )
+
+
+def require_room(message: str) -> None:
+    """Of a tool that failed, and that writes only into the cache. Raises BuildError if that was why."""
+    for cause in (
+        "No space left on device",
+        "NoSpaceLeft",
+        "Disk quota exceeded",
+        "DiskQuota",
+        "Read-only file system",
+        "ReadOnlyFileSystem",
+    ):
+        if cause in message:
+            raise unwritable(cause)
+
+
+def require_runnable() -> None:
+    """Raises BuildError if no code can be run from the cache."""
+    with suppress(OSError):
+        if os.statvfs(root()).f_flag & os.ST_NOEXEC:
+            raise BuildError(
+                f"the build cache {root()} is on a file system that is mounted noexec; "
+                "set KERNYARD_CACHE to a directory from which programs may run"
+            )
 
 
 def write(path: str, data: bytes) -> None:
     """Creates or replaces a file of the cache, atomically."""
     try:
-        _make_directories(os.path.dirname(path))
+        make_directories(os.path.dirname(path))
         write_whole(path, data, is_durable=False)
     except OSError as error:
-        raise _unwritable(error) from error
+        raise unwritable(error.strerror) from error
 
 
 def store(data: bytes, suffix: str = "") -> str:
@@ -129,9 +166,9 @@ def remove(directory: str) -> None:
 def make_work_directory() -> str:
     path = entry("work", os.urandom(8).hex())
     try:
-        _make_directories(path)
+        make_directories(path)
     except OSError as error:
-        raise _unwritable(error) from error
+        raise unwritable(error.strerror) from error
     return path
 
 
@@ -144,20 +181,20 @@ def work_directory() -> Iterator[str]:
         remove(path)
 
 
-def publish(source: str, destination: str) -> None:
-    """Moves a finished file or directory into place, unless another process got there first."""
-    _make_directories(os.path.dirname(destination))
-    try:
-        os.rename(source, destination)
-    except OSError:
-        if not os.path.exists(destination):
-            raise
+def zig_libraries(is_for_strangers: bool) -> str:
+    """Where the bundled compiler keeps its own libraries. A build of nobody's trust has a place apart."""
+    path = os.path.join(root(), "zig", "confined" if is_for_strangers else "global")
+    if not is_for_strangers:
+        path = os.path.abspath(os.environ.get("ZIG_GLOBAL_CACHE_DIR") or path)
+    with suppress(OSError):
+        os.makedirs(path, exist_ok=True)
+    return path
 
 
 def first_release_enclaves() -> list[str]:
     """The directories of the enclaves that 0.1.0 cached. Each may be all that opens what it sealed."""
     found = []
-    with suppress(OSError), os.scandir(entry("images", "")) as items:
+    with suppress(OSError), os.scandir(os.path.join(root(), "images")) as items:
         for item in items:
             with suppress(OSError, ValueError, LookupError), open(f"{item.path}/image.json", "rb") as file:
                 if {"identity", "seals"} & set(json.load(file)["details"]) == {"identity"}:
@@ -172,11 +209,20 @@ def prune() -> None:
         if time.time() - os.stat(stamp).st_mtime < _DAY:
             return
     write(stamp, b"")
-    spared = first_release_enclaves()
-    for kind in ("digests", "files", "images", "index", "objects", "work"):
+    for kind in ("built", "digests", "files", "work"):
         oldest = time.time() - _UNUSED_FOR.get(kind, _DEFAULT_UNUSED_FOR)
-        with suppress(OSError), os.scandir(entry(kind, "")) as items:
-            for item in items:
+        for path in _listed(entry(kind, "")):
+            for unit in _listed(path) if kind == "built" else [path]:
                 with suppress(OSError):
-                    if item.stat().st_mtime < oldest and item.path not in spared:
-                        remove(item.path) if item.is_dir() else os.unlink(item)
+                    if os.lstat(unit).st_mtime < oldest:
+                        remove(unit) if os.path.isdir(unit) and not os.path.islink(unit) else os.unlink(unit)
+            if kind == "built":
+                with suppress(OSError):
+                    os.rmdir(path)
+
+
+def _listed(directory: str) -> list[str]:
+    try:
+        return [os.path.join(directory, name) for name in os.listdir(directory)]
+    except OSError:
+        return []

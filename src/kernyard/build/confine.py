@@ -1,194 +1,272 @@
 """Confines the compiler, since a source can make it read any file: `#include`, `.incbin`.
 
-Commands are put together by kernyard from the user's options, so a command may read the paths
-that it names. Landlock can only grant, so a directory that holds the reference is granted piecemeal.
+Landlock keeps it from all that is not granted. What it tried is also judged afterwards: that names the file
+in the refusal, finds the headers that must be granted too, and holds where there is no Landlock.
+
+Commands are put together by kernyard from the user's options, so a command may read the paths that it names.
+Landlock can only grant, so a directory that holds the reference is granted piecemeal.
 """
 
 from __future__ import annotations
 
 import os
 import re
-import shutil
+import shlex
 import signal
-import subprocess
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
-from functools import cache as remember
-from functools import cached_property, lru_cache
+from dataclasses import replace
+from functools import lru_cache
 
 from kernyard.build import cache
-from kernyard.build.toolchain import Toolchain, compiler_error, native_toolchain, zig_directory
+from kernyard.build.elf import ARCHIVE_MAGIC, ELF_MAGIC
+from kernyard.build.includes import looked_for
+from kernyard.build.installation import is_within, is_within_any
+from kernyard.build.launcher import CANNOT_CONFINE, Walls
+from kernyard.build.request import LANGUAGES, Confinement, Request
+from kernyard.build.toolchain import Toolchain, native_toolchain
+from kernyard.build.watched import Access, Run, Watched
 from kernyard.errors import BuildError, TargetError
 
 MAX_MEMORY = 2 << 30
 MAX_FILE_BYTES = 256 << 20
 MAX_PREPROCESSED_BYTES = 32 << 20  # kernyard reads these itself
 
-_CANNOT_CONFINE = 125
-_HEADERS = (".h", ".hh", ".hpp", ".hxx", ".inc", ".inl", ".ipp", ".def")
-_SHOWN_BYTES = 1 << 16
-_INSTALLED = ("bin", "include", "lib", "lib32", "lib64", "libexec")
+_HEADERS = tuple(".h .H .hh .hpp .hxx .h++ .inc .inl .ipp .tcc .tpp .txx .def .clh".split())
+_CODE = (*_HEADERS, *LANGUAGES, ".cl")
 _PATH_OPTIONS = ("-I", "-L", "-B", "-isystem", "-iquote", "-idirafter", "-include", "--sysroot=", "@")
-_PATH_VARIABLES = ("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH", "LIBRARY_PATH", "LD_LIBRARY_PATH")
+_PATH_VARIABLES = ("LIBRARY_PATH", "LD_LIBRARY_PATH", "COMPILER_PATH", "LD_PRELOAD")
 _OUT_OF_MEMORY = re.compile(rb"out of memory|memory exhausted|OutOfMemory|bad_alloc", re.IGNORECASE)
 _DENIED = re.compile(rb"Permission denied|AccessDenied|incbin|file not found: ")
-_HINT = "\nA candidate can read only its own files, the headers beside and below them, and those under -I."
+_HARMLESS = re.compile(
+    r"/(proc/(?!.*/(environ|mem|cmdline)$)|sys/|dev/(null|zero|tty|u?random)$|memfd:)|[^/]"
+)
+_RULES = {
+    "project": "a source for this target may read only the system's files, those in its own folder "
+    "and below, and headers and sources by a relative path",
+    "candidate": "a candidate may read only its own files, the headers beside and below them, "
+    "and those under -I",
+    "capture": "a capture's sources may read only the capture and the system's files",
+}
 
 
-@dataclass(frozen=True)
-class CompilerGuard:
-    """For the commands of one build. All paths are real ones."""
-
-    own: frozenset[str]  # the files that it may read, even if they are hidden
-    directories: tuple[str, ...]  # of headers
-    hidden: tuple[str, ...]  # the reference
-    seconds: float
-    temporary: str
-
-    @property
-    def identity(self) -> object:
-        return "confined", self.hidden
-
-    @cached_property
-    def _excluded(self) -> tuple[str, ...]:
-        return (*self.hidden, _real(cache.root()))
-
-    @cached_property
-    def _environment(self) -> dict[str, str]:
-        return {**os.environ, "LC_ALL": "C", "TMPDIR": self.temporary, "CCACHE_DISABLE": "1"}
-
-    def may_read(self, path: str) -> bool:
-        real = os.path.realpath(path)
-        if real in self.own:
-            return True
-        granted = (*self._granted(self.directories), *_system_paths(self._excluded))
-        return any(is_within(real, each) for each in granted)
-
-    def _granted(self, paths: Iterable[str]) -> Iterator[str]:
-        for path in map(_real, paths):
-            if not any(is_within(path, each) for each in self.hidden):
-                yield from _without(path, self._excluded)
-
-    def run(self, toolchain: Toolchain, command: Sequence[str]) -> bytes:
-        environment = dict(self._environment)
-        named = [*_compiler_directories(command[0]), *_named_paths(command)]
-        named += [path for name in _PATH_VARIABLES for path in environment.get(name, "").split(":") if path]
-        writable = [self.temporary, os.devnull]
-        if "-o" in command:
-            writable.append(os.path.dirname(command[command.index("-o") + 1]))
-        if toolchain.is_zig:  # it keeps objects in the local cache, and only its own libraries in the other
-            writable.append(libraries := cache.entry("zig", "confined"))
-            os.makedirs(libraries, exist_ok=True)
-            environment.update(ZIG_GLOBAL_CACHE_DIR=libraries, ZIG_LOCAL_CACHE_DIR=self.temporary)
-            named.append(zig_directory())
-        readable = dict.fromkeys((*self.own, *_system_paths(self._excluded), *self._granted(named)))
-        rules = [f"r:{path}" for path in readable]
-        rules += [f"w:{path}" for path in writable]
-        limits = self.seconds, MAX_MEMORY, MAX_PREPROCESSED_BYTES if "-E" in command else MAX_FILE_BYTES
-        status, output, errors = _run([_launcher(), *map(str, limits), *rules, "--", *command], environment)
-        if status:
-            raise self._error(command, status, errors)
-        return output
-
-    def _error(self, command: Sequence[str], status: int, errors: bytes) -> Exception:
-        if status == _CANNOT_CONFINE:
-            return TargetError(
-                f"the compiler cannot be confined: Landlock fails here ({errors.decode(errors='replace')}); "
-                "it needs Linux 5.13. For candidates that you trust, pass --trusted, or trusted=True"
-            )
-        if status == -signal.SIGALRM:
-            return BuildError(f"the compiler did not finish within {self.seconds:g} s; see build_timeout=")
-        if -status in (signal.SIGKILL, signal.SIGTERM, signal.SIGINT):
-            return TargetError("the compiler was killed from outside")
-        if _OUT_OF_MEMORY.search(errors):
-            return BuildError(f"the compiler needs more than the {MAX_MEMORY >> 30} GiB that it may have")
-        if status == -signal.SIGXFSZ or b"File size limit exceeded" in errors:
-            return BuildError("the compiler wrote more than it may")
-        error = compiler_error(command, status, errors)
-        return BuildError(f"{error}{_HINT}") if _DENIED.search(errors) else error
+def for_request(toolchain: Toolchain, request: Request, watched: Watched | None) -> Toolchain:
+    """With the request's confinement and working directory."""
+    toolchain = replace(toolchain, working_directory=request.directory, watched=watched)
+    rules = request.confinement
+    if rules is None or (rules.of == "trusted" and not rules.hidden):
+        return toolchain
+    return replace(toolchain, guard=_Confiner(request, rules, toolchain))
 
 
 def is_header(path: str) -> bool:
     return path.endswith(_HEADERS)
 
 
-def is_within(path: str, directory: str) -> bool:
-    return path == directory or path.startswith(directory.rstrip("/") + "/")
+def is_code(path: str) -> bool:
+    return path.endswith(_CODE)
 
 
 def require_confinement() -> None:
-    """Raises TargetError where compilers cannot be confined."""
-    with cache.work_directory() as work, suppress(BuildError):
-        toolchain = native_toolchain()
-        CompilerGuard(frozenset(), (), (), 60, work).run(toolchain, [*toolchain.c, "--version"])
+    """Raises TargetError where a candidate's compiler cannot be confined."""
+    with suppress(BuildError):
+        for_request(native_toolchain(), Request((), confinement=Confinement("candidate")), None).run(["true"])
 
 
-def _run(command: Sequence[str], environment: dict[str, str]) -> tuple[int, bytes, bytes]:
-    """Output goes to files, which unlike pipes fall under the limit on size."""
-    with open(os.memfd_create("output"), "rb") as output, open(os.memfd_create("errors"), "rb") as errors:
-        process = subprocess.Popen(
-            command, stdin=subprocess.DEVNULL, stdout=output, stderr=errors, env=environment
+def vet_includes(request: Request, known: Iterable[str] = ()) -> list[str]:
+    """As looked_for, for a compiler that cannot be confined. Raises BuildError for a forbidden file."""
+    guard = for_request(native_toolchain(), request, None).guard
+
+    def require(path: str) -> bool:
+        if isinstance(guard, _Confiner) and not guard.may_include(path):
+            raise guard.refusal(os.path.realpath(path))
+        return True
+
+    return [*filter(require, known), *looked_for(request, require)]
+
+
+def CompilerGuard(  # noqa: N802
+    own: frozenset[str], _: object, hidden: tuple[str, ...], seconds: float, __: str
+) -> Confinement:
+    return Confinement("candidate", tuple(sorted(own)), hidden, seconds)
+
+
+class _Confiner:
+    """The Guard of one build."""
+
+    def __init__(self, request: Request, rules: Confinement, toolchain: Toolchain) -> None:
+        self._request, self._rules = request, rules
+        self._is_project = rules.of == "project"
+        self._excluded = () if self._is_project else (*rules.hidden, os.path.realpath(cache.root()))
+        files = request.named_files()
+        folders = []
+        if rules.of != "capture":
+            folders += [*request.header_directories(), *request.directories_after("-L", "-B")]
+            folders += [
+                path for name in _PATH_VARIABLES for path in os.environ.get(name, "").split(":") if path
+            ]
+        self._needs_landlock = rules.of == "candidate" or (rules.of == "capture" and _has_sources(request))
+        if self._is_project:
+            sources = [
+                x for x in (*request.files, request.header) if isinstance(x, str) and x.endswith(_CODE)
+            ]
+            folders += [os.path.dirname(path) for x in sources for path in (x, os.path.realpath(x))]
+            macros = "\n".join([*request.define, *(flag for flag in request.flags if flag.startswith("-D"))])
+            files += filter(os.path.isfile, re.findall(r'[="<]"?([^"<>\n\\]+)', macros))
+        self._beside = {*folders, *map(os.path.dirname, files)}  # where a relative path may start
+        self._granted = {*rules.readable, *map(os.path.realpath, files)}
+        self._granted.update(self._piecemeal([*toolchain.installation.directories, *folders]))
+        self._lent: set[str] = set()  # single files, which Landlock must let through
+        self._writable: set[str] = set()
+        if self._is_project:  # lends the headers now, or the compiler would be run again for each
+            list(looked_for(request, self.may_include))
+
+    def _piecemeal(self, paths: Iterable[str]) -> Iterator[str]:
+        for path in map(os.path.realpath, paths):
+            if not is_within_any(path, self._rules.hidden):
+                yield from _without(path, self._excluded)
+
+    def may_read(self, path: str) -> bool:
+        real = os.path.realpath(path)
+        if self._is_project:
+            self._granted.add(real)
+        libraries = [os.path.dirname(x) for x in self._request.libraries if os.path.isabs(x)]
+        return self._may_include(path, real) or is_within_any(real, self._piecemeal(libraries))
+
+    def may_include(self, path: str) -> bool:
+        return self._may_include(path, os.path.realpath(path))
+
+    def _may_include(self, path: str, real: str, is_relative: bool = False) -> bool:
+        if self._rules.of == "trusted":
+            return real in self._rules.readable or not is_within_any(real, self._rules.hidden)
+        if real in self._lent or is_within_any(real, tuple(self._granted)):
+            return True
+        if (
+            self._is_project
+            and real.endswith(_CODE)
+            and (is_relative or is_within_any(path, tuple(self._beside)))
+        ):
+            self._beside.add(os.path.dirname(path))
+            self._lent.add(real)
+            return True
+        return False
+
+    def run(self, toolchain: Toolchain, command: Sequence[str]) -> Run:
+        if self._rules.of == "trusted":
+            done = toolchain.start(command)
+            for each in done.accesses:
+                if each.kind == "r" and each.is_file and not self.may_include(each.real):
+                    raise self.refusal(each.real)
+            return done
+        named = list(self._piecemeal(_named_paths(command, self._request.working_directory)))
+        output = [
+            os.path.dirname(command[index + 1]) for index, word in enumerate(command[:-1]) if word == "-o"
+        ]
+        seconds = self._rules.seconds or 0
+        limits = seconds, MAX_MEMORY, MAX_PREPROCESSED_BYTES if "-E" in command else MAX_FILE_BYTES
+        while True:
+            readable = tuple({*self._granted, *self._lent, *named})
+            writable = (*self._writable, *map(os.path.realpath, output[-1:]))
+            done = toolchain.start(command, Walls(readable, writable, self._needs_landlock, limits))
+            self._raise_if_stopped(done)
+            if not self._judge(done, toolchain, (*readable, *writable, *done.scratch), writable):
+                break
+        if done.status and done.was_confined and not done.is_complete and _DENIED.search(done.errors):
+            return done._replace(errors=done.errors + f"\n{_RULES[self._rules.of]}".encode())
+        return done
+
+    def _judge(self, done: Run, toolchain: Toolchain, open_: Sequence[str], writable: Sequence[str]) -> bool:
+        """Whether Landlock stopped what is allowed, and now will not. Raises BuildError for the rest."""
+        prefixes = tuple(path.rstrip("/") + "/" for path in open_)
+        is_again = False
+        for each in done.accesses:
+            if each.is_write:
+                real = each.real or os.path.realpath(each.path)
+                if done.was_confined and not is_within_any(real, (*writable, *done.scratch, os.devnull)):
+                    is_again |= self._lend_for_writing(real, toolchain)
+            elif each.real and not each.is_folder and not f"{each.real}/".startswith(prefixes):
+                if _HARMLESS.match(each.real) or each.kind == "c":
+                    continue
+                if not self._may_include(each.path, each.real, each.is_relative):
+                    if not self._is_compilers(each, toolchain):
+                        raise self.refusal(each.real)
+                    self._lent.add(each.real)
+                    self._granted.update(list(self._piecemeal(toolchain.installation.further)))
+                is_again |= done.was_confined and each.kind in "rx"
+        return is_again
+
+    def _is_compilers(self, access: Access, toolchain: Toolchain) -> bool:
+        """A folder of the compiler's that holds the reference is not granted whole."""
+        own = (*toolchain.installation.directories, *toolchain.installation.further)
+        holding = [x for x in own if any(is_within(y, x) for y in self._excluded)]
+        return toolchain.installation.has(access) and not is_within_any(
+            access.real, (*holding, *self._excluded)
         )
-        try:
-            os.waitid(os.P_PID, process.pid, os.WEXITED | os.WNOWAIT)  # so that its id stays taken
-        finally:
-            with suppress(OSError):
-                os.killpg(process.pid, signal.SIGKILL)
-            process.kill()
-            process.wait()
-        output.seek(0)
-        errors.seek(0)
-        return process.returncode, b"" if process.returncode else output.read(), errors.read(_SHOWN_BYTES)
+
+    def _lend_for_writing(self, real: str, toolchain: Toolchain) -> bool:
+        """To a wrapper its log, and to a project what its flags ask for, such as a linker's map."""
+        name = os.path.basename(real)
+        is_asked = self._is_project and any(flag.endswith(name) for flag in self._request.flags)
+        if not is_asked and real not in toolchain.installation.written:
+            return False
+        with suppress(OSError):
+            os.close(os.open(real, os.O_WRONLY | os.O_CREAT | os.O_NONBLOCK, 0o666))  # Landlock names inodes
+            self._writable.add(real)
+            return True
+        return False
+
+    def refusal(self, real: str) -> BuildError:
+        if is_within_any(real, self._rules.hidden):
+            return BuildError(
+                f"{real}: Permission denied: it holds the reference, which a candidate may not read"
+            )
+        advice = ""
+        if self._rules.of == "capture":
+            advice = "; if you trust its author, pass --trusted, or trusted=True"
+        elif not is_within_any(real, self._excluded):
+            folder = os.path.dirname(real)
+            advice = f"; to allow it, add -I {shlex.quote(folder)}, or include=[{folder!r}]"
+        return BuildError(f"{real}: Permission denied: {_RULES[self._rules.of]}{advice}")
+
+    def _raise_if_stopped(self, done: Run) -> None:
+        if done.status == CANNOT_CONFINE and not done.was_confined and self._needs_landlock:
+            cause = done.errors.decode(errors="replace")
+            raise TargetError(
+                f"the compiler cannot be confined: Landlock fails here ({cause}); "
+                f"it needs Linux 5.13. For a {self._rules.of} that you trust, pass --trusted, or trusted=True"
+            )
+        if not done.status or not self._rules.seconds:
+            return
+        if done.status == -signal.SIGALRM:
+            raise BuildError(
+                f"the compiler did not finish within {self._rules.seconds:g} s; see build_timeout="
+            )
+        if -done.status in (signal.SIGKILL, signal.SIGTERM, signal.SIGINT):
+            raise TargetError("the compiler was killed from outside")
+        if _OUT_OF_MEMORY.search(done.errors):
+            raise BuildError(f"the compiler needs more than the {MAX_MEMORY >> 30} GiB that it may have")
+        if done.status == -signal.SIGXFSZ or b"File size limit exceeded" in done.errors:
+            raise BuildError("the compiler wrote more than it may")
 
 
-def _launcher() -> str:
-    path = cache.entry("objects", cache.key(cache.own_version(), os.uname().machine) + "-confined")
-    if not cache.use(path):
-        with cache.work_directory() as work:
-            source, output = os.path.join(cache.NATIVE, "build", "confined.c"), os.path.join(work, "confined")
-            toolchain = native_toolchain()
-            toolchain.run([*toolchain.c, "-O2", "-s", source, "-o", output])
-            cache.publish(output, path)
-    return path
+def _has_sources(request: Request) -> bool:
+    """A program's library is only linked."""
+    texts = [
+        file
+        for file in request.files
+        if isinstance(file, bytes) and not file.startswith((ELF_MAGIC, ARCHIVE_MAGIC))
+    ]
+    return bool(texts or request.signatures or request.header or any(map(is_code, request.named_files())))
 
 
-def _named_paths(command: Sequence[str]) -> Iterator[str]:
+def _named_paths(command: Sequence[str], directory: str) -> Iterator[str]:
     for before, word in zip(("", *command), command, strict=False):
         if before in _PATH_OPTIONS or word.startswith("/"):
-            yield word
+            yield os.path.join(directory, word)
         elif option := next((option for option in _PATH_OPTIONS if word.startswith(option)), None):
-            yield word.removeprefix(option) or os.devnull
-        else:
-            yield from re.findall(r"[,=](/[^,]+)", word) if not word.startswith("-D") else ()
-
-
-@lru_cache(maxsize=256)
-def _real_absolute(path: str) -> str:
-    return os.path.realpath(path)
-
-
-def _real(path: str) -> str:
-    return _real_absolute(os.path.abspath(path))
-
-
-@lru_cache(maxsize=16)
-def _system_paths(excluded: tuple[str, ...]) -> list[str]:
-    paths = [f"{prefix}/{name}" for prefix in ("", "/usr", "/usr/local") for name in _INSTALLED]
-    paths += ["/etc/ld.so.cache", "/nix/store", "/proc/cpuinfo", "/sys/devices/system/cpu", cache.NATIVE]
-    existing = dict.fromkeys(_real(path) for path in paths if os.path.exists(path))
-    return [granted for path in existing for granted in _without(path, excluded)]
-
-
-@remember
-def _compiler_directories(program: str) -> list[str]:
-    """Those of a compiler that is installed under a prefix of its own."""
-    path = os.path.realpath(shutil.which(program) or program)
-    prefix, folder = os.path.split(os.path.dirname(path))
-    if folder != "bin":
-        return [path]
-    with os.scandir(prefix) as items:  # a cross compiler has a folder named after its target
-        return [i.path for i in items if i.name in _INSTALLED or re.search("-(linux|none|unknown)-", i.name)]
+            yield os.path.join(directory, word.removeprefix(option) or os.devnull)
+        elif not word.startswith("-D") and "prefix-map=" not in word:
+            yield from re.findall(r"[,=](/[^,]+)", word)
 
 
 def _without(path: str, hidden: Sequence[str]) -> Sequence[str]:

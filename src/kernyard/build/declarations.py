@@ -4,17 +4,20 @@ from __future__ import annotations
 
 import io
 import os
-import re
 import struct
 from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
+from kernyard.build import cache
+from kernyard.build.confine import is_code
 from kernyard.build.elf import Elf
-from kernyard.build.inputs import Source, Watched
+from kernyard.build.includes import looked_for
+from kernyard.build.inputs import Source
 from kernyard.build.request import Request
 from kernyard.build.toolchain import INCLUDE, Toolchain
+from kernyard.build.watched import Watched
 from kernyard.errors import BuildError
 from kernyard.signature.answers import Answers
 from kernyard.signature.dwarf import read_dwarf
@@ -26,7 +29,6 @@ from kernyard.signature.source import Wanted, ask_ahead, read_source
 
 _PROBE_MARK = 0x2145424F52505F4B
 _PROBE_HEAD = "#define __ky_out__\n#define __ky_size__(...)\n#define __ky_model__(...)\n"
-_INCBIN = re.compile(r'\.incbin\s+\\?"([^"\\]+)')
 _TEXT_NAME = "signatures"
 
 
@@ -52,23 +54,32 @@ class Preprocessed:
     def index(self) -> Index:
         return Index(self.scan)
 
-    def watch(self, watched: Watched) -> list[str]:
-        """Notes the files that it read, or would if they appeared. Returns the user's own."""
-        files = {os.path.abspath(n): system for n, system in self.scan.files.items() if os.path.isfile(n)}
-        files.update((os.path.abspath(name), False) for name in _INCBIN.findall(self.text))
-        files = {path: system for path, system in files.items() if not path.startswith(INCLUDE)}
-        if guard := self.toolchain.guard:  # a line marker can name any file
-            files = {path: system for path, system in files.items() if system or guard.may_read(path)}
-        own = [path for path, is_system in files.items() if not is_system]
-        for path, is_system in files.items():
-            watched.add(path, is_system)
-        searched = [os.path.dirname(self.source.path), *self.request.include]
-        searched += self.request.directories_after("-I", "-iquote")
-        for path in own:
-            names = {os.path.relpath(path, d) for d in searched if path.startswith(d + os.sep)}
-            for shadow in (os.path.join(d, name) for d in searched for name in names):
-                watched.add(shadow)
-        return own
+    def watch(self, watched: Watched) -> None:
+        """Notes the headers that the compiler calls the user's, wherever they lie."""
+        for name, is_system in self.scan.files.items():
+            path = os.path.join(self.request.working_directory, name)
+            if not is_system and not path.startswith(cache.NATIVE) and _may_note(path, self.toolchain):
+                watched.add_if_used(path)
+
+    def bodies(self, functions: Container[str]) -> dict[str, list[str]]:
+        """The included files that hold the code of those functions."""
+        if self.source.language not in ("c", "c++") or all(self.scan.files.values()):
+            return {}
+        found = {}
+        for name, chunk in self.index.functions(functions):
+            start, end = chunk.span
+            if self.text[end - 1] == "}":
+                names = (
+                    {chunk.file, *scan(self.text[start:end], chunk.is_cxx).files}
+                    if "\n# " in self.text[start:end]
+                    else {chunk.file}
+                )
+                paths = [
+                    os.path.join(self.request.working_directory, x) for x in names if x in self.scan.files
+                ]
+                if paths:
+                    found[name] = sorted(map(os.path.realpath, paths))
+        return found
 
     def read(self, wanted: Wanted, work: str) -> Declarations:
         return read_source(self.scan, self.index, wanted, self._answers(work))
@@ -110,6 +121,19 @@ class Preprocessed:
             data = compiled.read()
         start = data.find(struct.pack("<q", _PROBE_MARK))
         return list(struct.unpack_from(f"<{len(questions)}q", data, start + 8)) if start >= 0 else None
+
+
+def _may_note(path: str, toolchain: Toolchain) -> bool:
+    """A line marker can name any file, and so can a branch that was not taken."""
+    return os.path.isfile(path) and (toolchain.guard is None or toolchain.guard.may_include(path))
+
+
+def watch_by_text(request: Request, toolchain: Toolchain, watched: Watched) -> None:
+    """Where the compiler could not be watched, a capture and a kept enclave still need the user's files."""
+    for path in (*request.files_in_flags(), *looked_for(request, lambda path: _may_note(path, toolchain))):
+        watched.add(path)
+    if request.directory is None and not all(map(is_code, watched.digests)):
+        watched.directory = request.working_directory
 
 
 def preprocess(

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import json
 import os
-import zlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from kernyard.build.interface import Interface
 from kernyard.build.request import Request
@@ -16,7 +15,20 @@ if TYPE_CHECKING:
     from kernyard.build.parts import Parts
 
 MANIFEST = "image.json"
-_SEALED_BYTES = 1 << 16  # at each end of a file
+
+
+class Inputs(NamedTuple):
+    """The user's files in a build. The system's and the compiler's are left out."""
+
+    # By path: the SHA-256 of each that it read, and None for each that it looked for in vain.
+    # Only those paths may be relative.
+    read: Mapping[str, str | None] = {}
+    directory: str | None = None  # the working directory, if one was found from there
+    detours: Sequence[str] = ()  # the paths with .. by which some were reached
+    bodies: Mapping[str, Sequence[str]] = {}  # by function: the included files that hold its code
+
+
+NO_INPUTS = Inputs()
 
 
 @dataclass(frozen=True)
@@ -25,11 +37,13 @@ class Image:
     request: Request
     interface: Interface
     details: Mapping[str, Any]  # what the linker reported
-    # By original path: a copy of each source and user's header, as it was when built.
+    # By original path: a copy of each source, header and embedded file of the user's, as it was when built.
     sources: Mapping[str, str]
-    # By path: the SHA-256 of each file of the user's that the build read, and None for each that it
-    # looked for in vain. The system's and the compiler's are left out.
-    read: Mapping[str, str | None]
+    inputs: Inputs = NO_INPUTS
+
+    @property
+    def read(self) -> Mapping[str, str | None]:
+        return self.inputs.read
 
     @property
     def identity(self) -> str:
@@ -54,48 +68,45 @@ class Linker(Protocol):
     def link(self, parts: Parts, directory: str) -> Mapping[str, Any]:
         """Writes the image's files into `directory`, and returns its JSON-ready details.
 
-        Files that it reads from outside the parts are added to `parts.watched`.
+        Files that it reads itself, and not through `parts.toolchain`, are added to `parts.watched`.
         """
 
 
-def read_image(directory: str, request: Request) -> Image | None:
-    """None if it is missing or damaged."""
-    try:
-        with open(os.path.join(directory, MANIFEST), "rb") as file:
-            manifest = json.loads(file.read())
-        for name, seal in manifest["seals"].items():
-            if _seal(os.path.join(directory, name)) != seal:
-                return None
-        sources = {path: os.path.join(directory, name) for path, name in manifest["sources"].items()}
-        interface = Interface(manifest["interface"])
-        return Image(directory, request, interface, manifest["details"], sources, manifest.get("read", {}))
-    except (OSError, ValueError, LookupError, TypeError):
-        return None
-
-
-def _seal(path: str) -> list[int]:
-    """The size of a file and a checksum of its ends, which is where an interrupted write shows."""
-    with open(path, "rb") as file:
-        size = os.fstat(file.fileno()).st_size
-        checksum = zlib.crc32(file.read(_SEALED_BYTES))
-        file.seek(max(file.tell(), size - _SEALED_BYTES))
-        return [size, zlib.crc32(file.read(), checksum)]
+def read_image(directory: str, request: Request) -> Image:
+    """Of an entry that the cache has verified."""
+    with open(os.path.join(directory, MANIFEST), "rb") as file:
+        manifest = json.loads(file.read())
+    sources = {path: os.path.join(directory, name) for path, name in manifest["sources"].items()}
+    return Image(
+        directory,
+        request,
+        Interface(manifest["interface"]),
+        manifest["details"],
+        sources,
+        Inputs(*manifest["inputs"]),
+    )
 
 
 def write_manifest(
     directory: str,
     interface: Interface,
     details: Mapping[str, Any],
-    sources: Mapping[str, str],
-    read: Mapping[str, str | None],
+    inputs: Inputs = NO_INPUTS,
 ) -> None:
-    seals = {item.name: _seal(item.path) for item in os.scandir(directory) if item.is_file()}
-    manifest = {
-        "interface": interface.data,
-        "details": details,
-        "sources": sources,
-        "read": read,
-        "seals": seals,
-    }
+    """It also copies the files that were read, but for objects and libraries."""
+    import shutil  # not needed to load from the cache
+
+    texts = [path for path, digest in inputs.read.items() if digest and not _is_binary(path)]
+    sources = {path: f"source-{number}" for number, path in enumerate(texts)}
+    for path, name in sources.items():
+        shutil.copyfile(path, os.path.join(directory, name))
+    manifest = {"interface": interface.data, "details": details, "sources": sources}
     with open(os.path.join(directory, MANIFEST), "w", encoding="ascii") as file:
-        file.write(json.dumps(manifest))
+        file.write(json.dumps({**manifest, "inputs": inputs}))
+
+
+def _is_binary(path: str) -> bool:
+    from kernyard.build.elf import ARCHIVE_MAGIC, ELF_MAGIC
+
+    with open(path, "rb") as file:
+        return file.read(len(ARCHIVE_MAGIC)).startswith((ELF_MAGIC, ARCHIVE_MAGIC))

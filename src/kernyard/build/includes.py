@@ -14,9 +14,10 @@ from contextlib import suppress
 from kernyard.build.request import MAX_SOURCE_BYTES, Request
 
 _DIRECTIVE = re.compile(
-    rb"""(?:\#[ \t]*(?:include_next|include|import|embed)|__has_(?:include_next|include|embed)[ \t]*\(
-    |\.(?:incbin|include)(?=[ \t"\\]))[ \t]*
-    (?:\\?"(?!")([^"\n\0]{1,4000}?)\\?"(?![ \t]*\\")|<([^>\n\0]{1,4000})>|[\w"\\])""",
+    rb"""((?:\#|%:)(?:[ \t]|/\*[^*]*\*/)*(?:include_next|include|import|embed)
+      |__has_(?:include_next|include|embed)[ \t]*\(
+      |\.(?:incbin|include)(?=[ \t"\\]))[ \t]*
+    (?:\\?"(?!")([^"\n\0]{1,4000}?)\\?"(?![ \t]*\\")|<([^>\n\0]{1,4000})>|[\w"\\/])""",
     re.VERBOSE,
 )
 _STRING = re.compile(rb'"([^"\\\n\0]{1,4000})\\?"')
@@ -38,33 +39,44 @@ def looked_for(request: Request, may_read: Callable[[str], bool] = lambda _: Tru
 
     A file that is there but fails `may_read` is left out, with all that it includes.
     """
-    searched = request.header_directories()
-    options = "\n".join([request.signatures or "", *request.define, *request.flags])
-    quoted = _STRING.findall(os.fsencode(options))
-    texts = [*(file for file in request.files if isinstance(file, bytes)), os.fsencode(options)]
-    pending: deque[str | bytes] = deque([*request.named_files(), *texts])
+    searched, here = request.header_directories(), request.working_directory
+    options = os.fsencode("\n".join([request.signatures or "", *request.define, *request.flags]))
+    pending: deque[str | bytes] = deque(request.named_files())
     seen = set(map(_place, request.named_files()))
-    may_be_any_string, strings = False, [(name, "") for name in quoted]
+    pending += [*(file for file in request.files if isinstance(file, bytes)), options]
+    has_macros, strings = False, []  # once a macro gives a name, it may be any string
     while pending:
         item = pending.popleft()
-        text, beside = (item, "") if isinstance(item, bytes) else (_text_of(item), os.path.dirname(item))
-        found = _DIRECTIVE.findall(text)
-        names = [(local, beside) if local else (other, None) for local, other in found if local or other]
-        may_be_any_string |= len(names) < len(found)  # a macro gives the name
-        strings += [(name, beside) for name in set(_STRING.findall(text))]
-        if may_be_any_string:
-            names, strings = [*names, *strings], []
-        for name, first in names:
-            folders = searched if first is None else [first, request.working_directory, *searched]
-            for path in (os.path.join(folder, os.fsdecode(name)) for folder in folders if folder):
-                if (place := _place(path)) in seen:
-                    continue
-                seen.add(place)
-                if not os.path.isfile(path):
-                    yield path
-                elif may_read(path):
-                    yield path
-                    pending.append(path)
+        text, beside = (item, []) if isinstance(item, bytes) else (_text_of(item), [os.path.dirname(item)])
+        text = re.sub(rb"\\\r?\n", b"", text)
+        strings += [(name, [*beside, *searched, here]) for name in set(_STRING.findall(text))]
+        searches = []
+        for directive, quoted, angled in _DIRECTIVE.findall(text):
+            has_macros |= not quoted and not angled
+            if directive.startswith(b"."):
+                searches.append((quoted, [here, *searched]))
+            elif quoted and beside and _is_in(beside[0], quoted) and b"_next" not in directive:
+                searches.append((quoted, beside))
+            else:  # some OpenCL drivers also look in the working directory
+                last = [] if any(_is_in(folder, quoted or angled) for folder in searched) else [here]
+                searches.append((quoted or angled, [*beside * bool(quoted), *searched, *last]))
+        if has_macros:
+            searches, strings = [*searches, *strings], []
+        for path in (
+            os.path.join(x, os.fsdecode(name)) for name, folders in searches for x in folders if name
+        ):
+            if (place := _place(path)) in seen:
+                continue
+            seen.add(place)
+            if not os.path.isfile(path):
+                yield path
+            elif may_read(path):
+                yield path
+                pending.append(path)
+
+
+def _is_in(folder: str, name: bytes) -> bool:
+    return os.path.isfile(os.path.join(folder, os.fsdecode(name)))
 
 
 def _place(path: str) -> tuple[str, str]:

@@ -1,14 +1,16 @@
-"""Sorts a request's files into sources and binaries, and notes what a build depends on."""
+"""Sorts a request's files into sources and binaries."""
 
 from __future__ import annotations
 
 import os
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 
 from kernyard.build import cache
+from kernyard.build.diagnosis import unreadable_encoding
 from kernyard.build.elf import ARCHIVE_MAGIC, ELF_MAGIC, Elf, Symbols, archive_members
 from kernyard.build.request import LANGUAGES, MAX_SOURCE_BYTES
+from kernyard.build.watched import Watched as Watched
 from kernyard.errors import LoadError
 
 ENCLAVE_SECTION = ".kernyard"  # where a signed enclave describes itself
@@ -23,26 +25,6 @@ _LOOKALIKES = {  # by how they start
     b"/* GNU ld": "is a linker script; load the libraries that it names",
     b"version https:": "is a Git LFS pointer; fetch the file itself with `git lfs pull`",
 }
-
-
-@dataclass
-class Watched:
-    """The files that decide whether a cached image is still good."""
-
-    digests: dict[str, str] = field(default_factory=dict)
-    fingerprints: dict[str, list[int] | None] = field(default_factory=dict)  # None: must not exist
-
-    @property
-    def own(self) -> dict[str, str | None]:
-        """As Image.read."""
-        return {path: None for path, found in self.fingerprints.items() if found is None} | self.digests
-
-    def add(self, path: str, is_system: bool = False) -> None:
-        """System files, which are many and never edited in passing, are not hashed."""
-        if is_system or not os.path.isfile(path):
-            self.fingerprints.setdefault(path, cache.fingerprint(path))
-        elif path not in self.digests:
-            self.digests[path] = cache.digest(path)
 
 
 @dataclass(frozen=True)
@@ -98,7 +80,9 @@ def classify(file: str | bytes, machine: str) -> Source | Binary:
     if isinstance(file, bytes):
         if file.startswith((ELF_MAGIC, ARCHIVE_MAGIC)):
             return _with_usual_suffix(read_binary(cache.store(file), machine, "the binary in memory"))
-        if b"\0" in file and not _is_utf16(file):
+        if problem := unreadable_encoding(file):
+            raise LoadError(f"the source in memory {problem}")
+        if b"\0" in file:
             raise LoadError("the bytes are neither C source, nor an ELF file or archive")
         file = cache.store(file, ".cpp" if b'extern "C"' in file and b"__cplusplus" not in file else ".c")
     suffix = os.path.splitext(file)[1]
@@ -109,8 +93,8 @@ def classify(file: str | bytes, machine: str) -> Source | Binary:
     if suffix in LANGUAGES:
         if os.path.getsize(file) > MAX_SOURCE_BYTES:
             raise LoadError(f"{file} is over the limit of {MAX_SOURCE_BYTES >> 20} MiB for a source")
-        if _is_utf16(start):
-            raise LoadError(f"{file} is saved as UTF-16, which compilers do not read; save it as UTF-8")
+        if problem := unreadable_encoding(start):
+            raise LoadError(f"{file} {problem}")
         return Source(file, LANGUAGES[suffix])
     _refuse_lookalikes(start, file)
     if suffix == ".cl":
@@ -120,10 +104,6 @@ def classify(file: str | bytes, machine: str) -> Source | Binary:
     raise LoadError(
         f"{file} is neither a source (.c, .cpp, .S) nor a whole ELF object, archive or shared library"
     )
-
-
-def _is_utf16(start: bytes) -> bool:
-    return start.startswith((b"\xff\xfe", b"\xfe\xff"))
 
 
 def _with_usual_suffix(binary: Binary) -> Binary:

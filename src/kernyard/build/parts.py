@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
@@ -12,12 +12,13 @@ from difflib import get_close_matches
 from kernyard.build import cache, declarations, tvm
 from kernyard.build.declarations import Preprocessed
 from kernyard.build.elf import Symbols
-from kernyard.build.inputs import Binary, Source, Watched, classify, read_binary
+from kernyard.build.inputs import Binary, Source, classify, read_binary
 from kernyard.build.interface import Interface
 from kernyard.build.libraries import find_library
 from kernyard.build.request import Request
 from kernyard.build.table import generate_table
 from kernyard.build.toolchain import Toolchain
+from kernyard.build.watched import Watched
 from kernyard.errors import BuildError, LoadError
 from kernyard.signature.encoding import load_signatures
 from kernyard.signature.model import Declarations
@@ -44,7 +45,7 @@ class Parts:
     libraries: Sequence[Binary]  # the request's libraries, where they were found
     library_flags: Sequence[str]  # -l for those that are left to the linker
     has_cxx: bool
-    sources: Sequence[str]  # the user's sources and headers
+    bodies: Mapping[str, Sequence[str]]  # as in Inputs
     watched: Watched
 
     @property
@@ -72,10 +73,9 @@ class Parts:
             ) from error
 
 
-def make_parts(request: Request, toolchain: Toolchain, entries_per_callback: int, work: str) -> Parts:
-    watched = Watched()
-    for path in request.files_in_flags():
-        watched.add(path)
+def make_parts(
+    request: Request, toolchain: Toolchain, entries_per_callback: int, work: str, watched: Watched
+) -> Parts:
     inputs = [classify(file, toolchain.machine) for file in dict.fromkeys(request.files)]
     if not inputs and request.signatures is None and request.header is None:
         raise LoadError("there are no files to load")
@@ -91,9 +91,12 @@ def make_parts(request: Request, toolchain: Toolchain, entries_per_callback: int
         compiled = list(pool.map(compile_one, range(len(sources))))
     binaries = [*(binary for binary, _ in compiled), *prebuilt]
     signatures = declarations.preprocess_signatures(toolchain, request, work)
-    texts = [text for _, text in compiled if text] + ([signatures] if signatures else [])
-    own_files = [source.path for source in sources] + ([request.header] if request.header else [])
-    own_files += [path for text in texts for path in text.watch(watched)]
+    for source in sources:
+        watched.add(source.path)
+    if signatures:
+        signatures.watch(watched)
+    if not watched.is_complete:
+        declarations.watch_by_text(request, toolchain, watched)
 
     symbols, offered = _symbols_of(binaries), _symbols_of(libraries)
     from_tvm = tvm.find_exports(binaries, symbols.functions)
@@ -146,7 +149,7 @@ def make_parts(request: Request, toolchain: Toolchain, entries_per_callback: int
         libraries,
         [f"-l{name}" for name, library in found.items() if library is None],
         any(s.language == "c++" for s in sources) or any(n.startswith("_Z") for n in static.undefined),
-        list(dict.fromkeys(own_files)),
+        {name: files for _, text in compiled if text for name, files in text.bodies(set(names)).items()},
         watched,
     )
 
@@ -165,7 +168,7 @@ def _compile(
     text = None
     if source.language != "assembler":
         text = declarations.preprocess(source, toolchain, request)
-        text.watch(watched)  # before compiling, so that an edit in between is noticed
+        text.watch(watched)
     with ThreadPoolExecutor(1) as pool:
         compiling = pool.submit(toolchain.run, [*command, "-c", source.path, "-o", output])
         if text and source.language in ("c", "c++"):

@@ -73,7 +73,7 @@ class Request:
 
     def directories_after(self, *options: str) -> list[str]:
         """The absolute paths that the flags give to options such as -I, joined to them or apart."""
-        words = self._words()
+        words = self.expanded_flags()
         return [
             self._absolute(flag.removeprefix(option).removeprefix(",") or following)
             for flag, following in zip(words, (*words[1:], ""), strict=False)
@@ -86,11 +86,19 @@ class Request:
         listed = [
             path for name in HEADER_VARIABLES if os.environ.get(name) for path in os.environ[name].split(":")
         ]
-        return [*self.include, *self.directories_after(*HEADER_OPTIONS), *map(self._absolute, listed)]
+        return [
+            *self.include,
+            *(x for option in HEADER_OPTIONS for x in self.directories_after(option)),
+            *map(os.path.abspath, listed),
+        ]
 
     def files_in_flags(self) -> list[str]:
         """Such as an object, a response file, a linker script or a header to include first."""
-        words = [word for flag in self._words() for word in (flag, *re.split("[,=@]|^-T|^-include", flag))]
+        words = [
+            word
+            for flag in (*self.flags, *self.expanded_flags())
+            for word in (flag, *re.split("[,=@]|^-T|^-include", flag))
+        ]
         return list(dict.fromkeys(filter(os.path.isfile, map(self._absolute, words))))
 
     def named_files(self) -> list[str]:
@@ -100,18 +108,20 @@ class Request:
     def _absolute(self, path: str) -> str:
         return os.path.normpath(os.path.join(self.working_directory, path))
 
-    def _words(self) -> list[str]:
-        """The flags, and after them those of their response files."""
-        words, room = list(self.flags), _MAX_RESPONSE_FILES
-        for word in words:
+    def expanded_flags(self) -> list[str]:
+        """With what a response file says in its place."""
+        pending, flags, room = list(reversed(self.flags)), [], _MAX_RESPONSE_FILES
+        while pending:
+            flags.append(flag := pending.pop())
             if (
-                word.startswith("@")
+                flag.startswith("@")
                 and (room := room - 1) >= 0
-                and os.path.isfile(path := self._absolute(word[1:]))
+                and os.path.isfile(path := self._absolute(flag[1:]))
             ):
                 with suppress(OSError, ValueError), open(path, "rb") as file:
-                    words += shlex.split(os.fsdecode(file.read().replace(b"\0", b"")))
-        return words
+                    pending += reversed(shlex.split(os.fsdecode(file.read().replace(b"\0", b""))))
+                    flags.pop()
+        return flags
 
 
 def as_project(request: Request) -> Request:

@@ -5,14 +5,15 @@ It is a ZIP archive of the image's directory, whose comment has its format and w
 
 from __future__ import annotations
 
+import hashlib
 import io
 import json
 import os
 import zlib
 from dataclasses import replace
 
-from kernyard.build import cache
-from kernyard.build.image import MANIFEST, Image, read_image
+from kernyard.build.entries import RECORD, cached
+from kernyard.build.image import MANIFEST, Image, read_image, write_manifest
 from kernyard.build.interface import Interface
 from kernyard.build.request import Request
 from kernyard.errors import LoadError
@@ -22,32 +23,22 @@ from kernyard.errors import LoadError
 FORMAT = 1
 MAX_BYTES = 4 << 30  # unpacked
 _MAGIC = b"PK\3\4"
-_ALIKE = {"sandbox": "host"}  # specs that take another's images
 
 
-def _built_for(spec: str) -> str:
-    kind = _ALIKE.get(spec, spec)
-    return f"host ({os.uname().machine})" if kind == "host" else kind
-
-
-def save_image(image: Image, spec: str) -> bytes:
-    """The copies of the sources are left out."""
+def save_image(image: Image, kind: str) -> bytes:
+    """`kind` says which targets take it. The copies of the sources, and their paths, are left out."""
     import zipfile
 
     from kernyard import __version__
 
-    label = {"format": FORMAT, "kernyard": __version__, "target": _built_for(spec)}
-    with open(image.path(MANIFEST), "rb") as file:
-        manifest = json.loads(file.read())
-    seals = {
-        name: seal for name, seal in manifest["seals"].items() if name not in manifest["sources"].values()
-    }
+    label = {"format": FORMAT, "kernyard": __version__, "target": kind}
+    left_out = {RECORD, MANIFEST, *map(os.path.basename, image.sources.values())}
     with zipfile.ZipFile(
         packed := io.BytesIO(), "w", zipfile.ZIP_DEFLATED, strict_timestamps=False
     ) as archive:
         archive.comment = json.dumps(label).encode()
-        archive.writestr(MANIFEST, json.dumps({**manifest, "seals": seals, "sources": {}, "read": {}}))
-        for name in seals:
+        archive.writestr(MANIFEST, json.dumps({"interface": image.interface.data, "details": image.details}))
+        for name in sorted(set(os.listdir(image.directory)) - left_out):
             archive.write(image.path(name), name)
     return packed.getvalue()
 
@@ -67,7 +58,9 @@ def only_file(request: Request, magic: bytes) -> bytes | None:
 
 def check_built(request: Request, interface: Interface) -> None:
     """Refuses what a request asks for that an image which is built already cannot give."""
-    if replace(request, exports=None, imports=(), is_disposable=False) != Request(request.files):
+    if replace(
+        request, exports=None, imports=(), is_disposable=False, confinement=None, directory=None
+    ) != Request(request.files):
         raise LoadError(
             f"{request.label} is built already; give the options for building to `kernyard build`"
         )
@@ -79,18 +72,14 @@ def is_saved(request: Request) -> bool:
     return only_file(request, _MAGIC) is not None
 
 
-def saved_image(request: Request, spec: str) -> Image | None:
-    """None unless the request's file is a saved image."""
+def saved_image(request: Request, spec: str, kind: str | None = None) -> Image | None:
+    """None unless the request's file is a saved image. `kind` is what the target takes; None is any."""
     if (data := only_file(request, _MAGIC)) is None:
         return None
-    directory = cache.entry("images", cache.key(cache.store(data), _built_for(spec)))
-    if not cache.use(directory) or (image := read_image(directory, request)) is None:
-        cache.remove(directory)
-        with cache.work_directory() as work:
-            _unpack(data, request.label, spec, made := os.path.join(work, "image"))
-            cache.publish(made, directory)
-        if (image := read_image(directory, request)) is None:
-            raise _damaged(request.label)
+    key = "saved", hashlib.sha256(data).hexdigest(), kind
+    image = read_image(
+        cached(key, lambda directory, _: _unpack(data, request.label, spec, kind, directory)), request
+    )
     check_built(request, image.interface)
     return image
 
@@ -99,7 +88,7 @@ def _damaged(name: str) -> LoadError:
     return LoadError(f"{name} is a ZIP archive, but no whole image from `kernyard build`; build it again")
 
 
-def _unpack(data: bytes, name: str, spec: str, directory: str) -> None:
+def _unpack(data: bytes, name: str, spec: str, kind: str | None, directory: str) -> None:
     import zipfile
 
     try:
@@ -110,10 +99,22 @@ def _unpack(data: bytes, name: str, spec: str, directory: str) -> None:
                     f"{name} is an image of format {built['format']}, from kernyard {built['kernyard']}, "
                     f"and this one reads up to {FORMAT}; upgrade kernyard, or build it again"
                 )
-            if built["target"] != _built_for(spec):
+            if kind not in (None, built["target"]):
                 raise LoadError(f"{name} was built for {built['target']}; build it again with --on {spec}")
             if sum(member.file_size for member in archive.infolist()) > MAX_BYTES:
                 raise LoadError(f"{name} is over the limit of {MAX_BYTES >> 30} GiB for an image")
-            archive.extractall(directory, [member for member in archive.namelist() if "/" not in member])
-    except (zipfile.BadZipFile, zlib.error, EOFError, ValueError, LookupError, TypeError, RuntimeError):
+            manifest = json.loads(archive.read(MANIFEST))
+            members = {x for x in archive.namelist() if "/" not in x} - {MANIFEST, RECORD}
+            archive.extractall(directory, members | set(manifest.get("seals", ())))  # 0.1.0 listed its files
+            write_manifest(directory, Interface(manifest["interface"]), manifest["details"])
+    except (
+        zipfile.BadZipFile,
+        zlib.error,
+        EOFError,
+        ValueError,
+        LookupError,
+        TypeError,
+        RuntimeError,
+        AttributeError,
+    ):
         raise _damaged(name) from None

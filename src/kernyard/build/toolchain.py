@@ -2,19 +2,34 @@
 
 from __future__ import annotations
 
+import json
 import os
 import shlex
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cache as remember
+from functools import cached_property
 from importlib.machinery import PathFinder
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from kernyard.build import cache
-from kernyard.errors import BuildError, LoadError
+from kernyard.build.entries import cached
+from kernyard.build.request import HEADER_VARIABLES
+from kernyard.errors import BuildError
+
+if TYPE_CHECKING:
+    from kernyard.build.installation import Installation
+    from kernyard.build.launcher import Walls
+    from kernyard.build.watched import Access, Run, Watched
 
 INCLUDE = os.path.join(cache.NATIVE, "include")
-_SEARCH_VARIABLES = ("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH", "LIBRARY_PATH", "LD_LIBRARY_PATH")
+# Those that compilers, assemblers and linkers are known to read. They find each other through PATH.
+_VARIABLES = (
+    *HEADER_VARIABLES,
+    *"PATH LIBRARY_PATH LD_LIBRARY_PATH LD_RUN_PATH LD_PRELOAD COMPILER_PATH GCC_EXEC_PREFIX".split(),
+    *"GNUTARGET LDEMULATION SOURCE_DATE_EPOCH CCC_OVERRIDE_OPTIONS CLANG_NO_DEFAULT_CONFIG".split(),
+    *"ZIG_LIB_DIR ZIG_LIBC NIX_CFLAGS_COMPILE NIX_LDFLAGS".split(),
+)
 _MAX_MESSAGE_CHARACTERS = 20_000
 
 # zig's driver turns on UBSan at -O0, defines NDEBUG at -O2 and lowers -O3 to -O2.
@@ -34,16 +49,15 @@ def _find_program(name: str) -> str | None:
 
 
 class Guard(Protocol):
-    """Stands between the compiler and this machine while it builds what nobody trusts."""
+    """Stands between the compiler and this machine while it builds what is not trusted with all files."""
 
-    @property
-    def identity(self) -> object:
-        """Goes into the cache key, since a build may succeed only without the guard."""
+    def may_read(self, path: str) -> bool:
+        """Of a library that kernyard would read itself."""
 
-    def may_read(self, path: str) -> bool: ...
+    def may_include(self, path: str) -> bool: ...
 
-    def run(self, toolchain: Toolchain, command: Sequence[str]) -> bytes:
-        """As Toolchain.run."""
+    def run(self, toolchain: Toolchain, command: Sequence[str]) -> Run:
+        """As Toolchain.start. Raises BuildError or TargetError for what the confinement stopped."""
 
 
 @dataclass(frozen=True)
@@ -57,18 +71,23 @@ class Toolchain:
     is_zig: bool = False
     is_native: bool = False  # whether this machine's shared libraries suit it
     fallback: Toolchain | None = None  # for sources that need what this one lacks
-    guard: Guard | None = None
+    directories: tuple[str, ...] = ()  # that belong to it, besides those that it is installed in
+    # For the commands of one build:
+    guard: Guard | None = field(default=None, compare=False)
+    watched: Watched | None = field(default=None, compare=False)  # learns what they read
+    working_directory: str | None = None
 
     @property
     def identity(self) -> object:
-        """All that the output depends on besides the request, found without running anything."""
-        programs = [_find_program(command[0]) for command in (self.c, self.cxx) if command]
-        return (
-            (self.c, self.cxx, self.flags),
-            [cache.fingerprint(program) for program in programs if program],
-            [os.environ.get(name) for name in _SEARCH_VARIABLES],
-            self.fallback and self.fallback.identity,
-        )
+        """All that the output depends on besides the request and the files that the commands use."""
+        names = [name for name in _VARIABLES if name != "PATH"] if self.is_zig else _VARIABLES
+        commands = [(each.c, each.cxx, each.flags) for each in (self, self.fallback) if each]
+        return commands, [os.environb.get(name.encode()) for name in names]
+
+    @property
+    def plain(self) -> Toolchain:
+        """Apart from any build."""
+        return replace(self, guard=None, watched=None, working_directory=None)
 
     def compile_command(self, language: str, flags: Sequence[str] = ()) -> list[str]:
         """A command that lacks only the input, the output and -c or -E."""
@@ -88,57 +107,113 @@ class Toolchain:
 
     @property
     def is_gcc(self) -> bool:
-        return not self.is_zig and _is_gcc(replace(self, guard=None))
+        return not self.is_zig and "Free Software Foundation" in self.ask("--version")
+
+    def ask(self, *options: str) -> str:
+        """What the C compiler prints for options such as --version."""
+
+        def make(directory: str, watched: Watched) -> None:
+            with open(os.path.join(directory, "answer"), "wb") as file:
+                file.write(replace(self.plain, watched=watched).run([*self.c, *options]).strip())
+
+        with open(os.path.join(cached((self.identity, options), make, is_own=True), "answer"), "rb") as file:
+            return os.fsdecode(file.read())
 
     def run(self, command: Sequence[str]) -> bytes:
         """Returns the standard output. Raises BuildError with the compiler's own message."""
-        import subprocess  # not needed to load from the cache
+        done = self.guard.run(self, command) if self.guard else self.start(command)
+        if self.watched:
+            self.watched.add(_find_program(command[0]) or command[0], is_system=True)
+            self.watched.note(done, self.installation, self.working_directory)
+        if done.status == 0:
+            return done.output
+        from kernyard.build.diagnosis import with_cause
 
-        if self.guard:
-            return self.guard.run(self, command)
-        environment = {**os.environ, "LC_ALL": "C"}
-        if self.is_zig:
-            environment.setdefault("ZIG_GLOBAL_CACHE_DIR", cache.entry("zig", "global"))
-            environment.setdefault("ZIG_LOCAL_CACHE_DIR", cache.entry("zig", "local"))
-        try:
-            done = subprocess.run(
-                command, stdin=subprocess.DEVNULL, capture_output=True, env=environment, check=False
-            )
-        except OSError as error:
-            raise BuildError(f"cannot run the compiler {command[0]}: {error.strerror}") from error
-        if done.returncode != 0:
-            raise compiler_error(command, done.returncode, done.stderr)
-        return done.stdout
+        message = done.errors.decode(errors="replace").strip()[:_MAX_MESSAGE_CHARACTERS]
+        used = {each.path: each.is_file for each in done.accesses if each.kind in "rt"}
+        raise with_cause(message or f"{command[0]} ended with status {done.status}", used)
+
+    def start(self, command: Sequence[str], walls: Walls | None = None) -> Run:
+        """Runs it to its end, whether it fails or not."""
+        from kernyard.build import launcher  # not needed to load from the cache
+
+        with cache.work_directory() as temporary:
+            # No compiler's own cache knows all that ours does.
+            environment = {**os.environ, "LC_ALL": "C", "TMPDIR": temporary, "CCACHE_DISABLE": "1"}
+            writable = [temporary, os.devnull]
+            if self.is_zig:  # it keeps objects in the local cache, and only its own libraries in the other
+                writable.append(libraries := cache.zig_libraries(bool(walls and walls.is_required)))
+                environment.update(ZIG_GLOBAL_CACHE_DIR=libraries, ZIG_LOCAL_CACHE_DIR=temporary)
+                if command[1] in ("cc", "c++") and "assembler" not in command:
+                    # Or it makes a list of headers for that cache, and fails on a quote in a path.
+                    command = [*command[:2], "-MD", "-MF", os.path.join(temporary, "unused"), *command[2:]]
+            walls = walls and walls._replace(writable=(*walls.writable, *writable))
+            if self.working_directory:  # where "." would be a stranger's
+                for name in (name for name in _VARIABLES if name.endswith("PATH") and environment.get(name)):
+                    environment[name] = ":".join(map(os.path.abspath, environment[name].split(":")))
+                command = [os.path.abspath(command[0]) if "/" in command[0] else command[0], *command[1:]]
+            return launcher.run(_launcher_compilers, command, environment, self.working_directory, walls)
+
+    @cached_property
+    def installation(self) -> Installation:
+        from kernyard.build.installation import Installation
+
+        programs = filter(None, (_find_program(command[0]) for command in (self.c, self.cxx) if command))
+        bundled = [zig_directory()] if _has_bundled() else []
+        return Installation(programs, self.directories, bundled, self._try_empty)
+
+    def _try_empty(self) -> list[Access]:
+        """What it uses outside the usual places when it builds an empty source."""
+        from kernyard.build.watched import Access
+
+        def make(directory: str, watched: Watched) -> None:
+            used: list[Access] = []
+            with cache.work_directory() as work:
+                cache.write(source := os.path.join(work, "empty"), b"")
+                # The bundled compiler would first build its libraries.
+                for driver, language in [(self.c, "c")] + [(self.cxx, "c++")] * (
+                    bool(self.cxx) and not self.is_zig
+                ):
+                    step = "-c" if self.is_zig else "-shared"
+                    done = self.plain.start(
+                        [*driver, *self.flags, step, "-x", language, source, "-o", source + ".out"]
+                    )
+                    used += [
+                        each for each in done.accesses if (each.real or each.is_write) and not each.is_passing
+                    ]
+            written = {each.path for each in used if each.is_write}
+            for each in used:
+                if each.is_file and each.path not in written:
+                    watched.add(each.path, is_system=True)
+            used = [each for each in used if not self.installation.is_usual(each)]
+            cache.write(os.path.join(directory, "used"), json.dumps(used).encode())
+
+        with open(os.path.join(cached((self.identity, "empty"), make, is_own=True), "used"), "rb") as file:
+            return [Access(*each) for each in json.load(file)]
+
+    def build_own(self, name: str, command: Sequence[str], label: str | None = None) -> str:
+        """The path of what a command makes of kernyard's own code. The command lacks only -o."""
+
+        def make(directory: str, watched: Watched) -> None:
+            replace(self.plain, watched=watched).run([*command, "-o", os.path.join(directory, name)])
+
+        return os.path.join(cached((self.identity, name, command), make, label, is_own=True), name)
 
     def compile_support(self, source: str, flags: Sequence[str] = ()) -> str:
-        """The cached object of a C or assembly file that depends on no user's header."""
-        name = cache.key(cache.own_version(), self.identity, flags, cache.digest(source)) + ".o"
-        if not cache.use(path := cache.entry("objects", name)) or not _is_whole(path):
-            with cache.work_directory() as work:
-                output = os.path.join(work, name)
-                command = self.compile_command("assembler-with-cpp" if source.endswith(".S") else "c", flags)
-                replace(self, guard=None).run([*command, "-I", cache.NATIVE, "-c", source, "-o", output])
-                cache.publish(output, path)
-        return path
-
-
-def compiler_error(command: Sequence[str], status: int, errors: bytes) -> BuildError:
-    message = errors.decode(errors="replace").strip()[:_MAX_MESSAGE_CHARACTERS]
-    return BuildError(message or f"{command[0]} ended with status {status}")
-
-
-def _is_whole(path: str) -> bool:
-    from kernyard.build.elf import read_elf  # not needed to load from the cache
-
-    try:
-        return read_elf(path).section(".symtab") is not None
-    except (OSError, LoadError):
-        return False
+        """The object of a C or assembly file that is kernyard's, or in the cache."""
+        command = self.compile_command("assembler-with-cpp" if source.endswith(".S") else "c", flags)
+        return self.build_own("support.o", [*command, "-I", cache.NATIVE, "-c", source])
 
 
 @remember
-def _is_gcc(toolchain: Toolchain) -> bool:
-    return b"Free Software Foundation" in toolchain.run([*toolchain.c, "--version"])
+def _has_bundled() -> bool:
+    return PathFinder.find_spec("ziglang") is not None
+
+
+def _launcher_compilers() -> list[tuple[str, ...]]:
+    """$CC comes last, since it may be one for another machine."""
+    chosen = () if os.environ.get("CC", "").strip() == "zig" else _command_in("CC")
+    return [("cc",), *([_native_zig().c] if _has_bundled() else []), *([chosen] if chosen else [])]
 
 
 @remember
@@ -173,13 +248,17 @@ def zig_for_linux(target: str, machine: str, is_native: bool = False) -> Toolcha
     return replace(plain, c=(*plain.c, *flags), cxx=(*plain.cxx, *flags), is_native=is_native)
 
 
+@remember
+def _native_zig() -> Toolchain:
+    machine = os.uname().machine
+    return zig_for_linux(f"{machine}-linux-{_native_libc()}", machine, is_native=True)
+
+
 def native_toolchain() -> Toolchain:
     """$CC, else `cc`, else the bundled compiler. CC=zig asks for the bundled one."""
     machine = os.uname().machine
     chosen = os.environ.get("CC", "").strip()
-    bundled = None
-    if PathFinder.find_spec("ziglang") or chosen == "zig":
-        bundled = zig_for_linux(f"{machine}-linux-{_native_libc()}", machine, is_native=True)
+    bundled = _native_zig() if _has_bundled() or chosen == "zig" else None
     if bundled and (chosen == "zig" or not (chosen or _find_program("cc"))):
         return bundled
     cxx = _command_in("CXX") or (("c++",) if _find_program("c++") else ())
@@ -189,7 +268,7 @@ def native_toolchain() -> Toolchain:
 
 def _command_in(variable: str) -> tuple[str, ...]:
     try:
-        return tuple(shlex.split(os.environ.get(variable, "")))
+        return tuple(shlex.split(text)) if (text := os.environ.get(variable)) else ()
     except ValueError as error:
         raise BuildError(f"${variable} is not a command: {str(error).lower()}") from None
 

@@ -4,22 +4,23 @@ from __future__ import annotations
 
 import hashlib
 import os
-import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
 from kernyard.build import cache
-from kernyard.build.confine import is_header, is_within
-from kernyard.build.elf import ARCHIVE_MAGIC, ELF_MAGIC
-from kernyard.build.request import LANGUAGES, Files, Request, make_request
+from kernyard.build.confine import is_header
+from kernyard.build.image import Image
+from kernyard.build.includes import looked_for
+from kernyard.build.installation import is_within_any
+from kernyard.build.request import LANGUAGES, Confinement, Files, Request, make_request
+from kernyard.build.watched import plain_path
 from kernyard.errors import ArgumentError, LoadError
 from kernyard.verdicts.replacements import make_replacement
 
 MAX_CANDIDATE_BYTES = 256 << 20  # with its headers
 _SOURCES = (*LANGUAGES, ".cl")
-_INCLUDE = re.compile(rb'#[ \t]*include[ \t]*(["<])([^">\n\0]{1,1000})[">]')
 
 
 @dataclass(frozen=True)
@@ -80,22 +81,16 @@ def pack(candidate: Candidate, hidden: Sequence[str] = (), is_trusted: bool = Fa
     request = make_request(candidate.files, **candidate.options)
     if not is_trusted:
         request = replace(request, signatures=None, header=None)
-    pending = [file for file in (*request.files, request.header) if isinstance(file, str)]
-    own_directories = [os.path.realpath(os.path.dirname(path)) for path in pending]
-    readable = [*own_directories, *map(os.path.realpath, request.include)]
-    texts = [file for file in request.files if isinstance(file, bytes)]
-    found = [path for text in texts for path in _included(text, None, request)]
+    named = [file for file in (*request.files, request.header) if isinstance(file, str)]
+    readable = [os.path.realpath(path) for path in (*map(os.path.dirname, named), *request.include)]
+    if any(os.path.realpath(path) in hidden for path in named):  # the reference is tuned against itself
+        hidden = ()
+    found = looked_for(request, lambda path: is_trusted or _may_include(path, readable, hidden))
     contents: dict[str, bytes] = {}
     room = MAX_CANDIDATE_BYTES
-    while pending or found:
-        is_named = bool(pending)
-        path = (pending or found).pop(0)
-        if path in contents or not (is_named or is_trusted or _may_include(path, readable, hidden)):
-            continue
+    for path in dict.fromkeys([*named, *map(plain_path, filter(os.path.isfile, found))]):
         contents[path] = _read(path, room)
         room -= len(contents[path])
-        if not contents[path].startswith((ELF_MAGIC, ARCHIVE_MAGIC)):
-            found += _included(contents[path], os.path.dirname(path), request)
     return Parcel(request, candidate.kernel, contents, is_trusted)
 
 
@@ -109,24 +104,40 @@ def _read(path: str, limit: int) -> bytes:
         raise LoadError(f"cannot read {path}: {error.strerror}") from None
 
 
-def _included(text: bytes, beside: str | None, request: Request) -> Iterator[str]:
-    for quote, name in _INCLUDE.findall(text):
-        directories = [beside, *request.include] if beside and quote == b'"' else request.include
-        paths = (os.path.normpath(os.path.join(d, os.fsdecode(name))) for d in directories)
-        if path := next(filter(os.path.isfile, paths), None):
-            yield path
-
-
 def _may_include(path: str, readable: Sequence[str], hidden: Sequence[str]) -> bool:
     real = os.path.realpath(path)
-    is_hidden = any(is_within(real, each) for each in hidden)
-    return is_header(real) and not is_hidden and any(is_within(real, each) for each in readable)
+    return is_header(real) and not is_within_any(real, hidden) and is_within_any(real, readable)
+
+
+def reference_files(reference: Parcel, image: Image, kernel: str) -> tuple[str, ...]:
+    """The included files that hold the reference's kernel, by their real paths where it was packed."""
+    copies = os.path.realpath(cache.entry("files", reference.digest))
+    return tuple(path.removeprefix(copies) for path in image.inputs.bodies.get(kernel, ()))
+
+
+def request_for(
+    parcel: Parcel, *, hidden: Sequence[str], seconds: float, is_trusted: bool, target_confines: bool
+) -> Request:
+    """What builds it on this machine, with a compiler that can read only what belongs to it.
+
+    A target that does not confine runs only what is trusted, so there trust does not open the reference.
+    """
+    request, paths = unpack(parcel)
+    own = tuple(sorted(map(os.path.realpath, paths)))
+    if parcel.is_trusted:
+        confinement = request.confinement or Confinement("trusted")
+    elif is_trusted:
+        confinement = Confinement("trusted", own, () if target_confines else tuple(hidden))
+    else:
+        confinement = Confinement("candidate", own, tuple(hidden), seconds)
+    return replace(request, is_disposable=True, confinement=confinement)
 
 
 def unpack(parcel: Parcel) -> tuple[Request, list[str]]:
     """Its request and its files on this machine: the originals if they are here, else copies."""
     if all(_has_content(path, data) for path, data in parcel.contents.items()):
-        return parcel.request, list(parcel.contents)
+        given = parcel.request.confinement or Confinement("trusted")
+        return replace(parcel.request, confinement=given), list(parcel.contents)
     root = cache.entry("files", parcel.digest)
     for path, data in parcel.contents.items():
         if not _has_content(root + path, data):

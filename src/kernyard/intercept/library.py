@@ -5,10 +5,12 @@ from __future__ import annotations
 import os
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 from kernyard.build import cache
-from kernyard.build.pipeline import progress
+from kernyard.build.entries import cached
 from kernyard.build.toolchain import native_toolchain
+from kernyard.build.watched import Watched
 
 # What run.h and record.h need.
 RUN_SOURCES = (
@@ -27,14 +29,14 @@ def build_library(name: str, sources: Sequence[str], flags: Sequence[str] = ()) 
         flags.append("-mno-avx")  # the hooks leave the upper halves of vector arguments alone
     if os.environ.get("KERNYARD_WERROR"):
         flags += ["-Wall", "-Wextra", "-Werror"]
-    key = cache.key(cache.own_version(), toolchain.identity, paths, flags)
-    if cache.use(library := cache.entry("objects", f"{key}-{name}.so")):
-        return library
-    with progress.get()(f"building {name}"), cache.work_directory() as work:
+
+    def make(directory: str, watched: Watched) -> None:
         with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
             objects = list(pool.map(lambda path: toolchain.compile_support(path, flags), paths))
-        output = os.path.join(work, "library.so")
-        link = ["-shared", "-Wl,-z,now", "-Wl,-z,defs", "-Wl,-z,noexecstack", "-Wl,-z,nodelete", "-o", output]
-        toolchain.run([*toolchain.c, *link, *objects, "-ldl", "-lpthread"])
-        cache.publish(output, library)
-    return library
+        link = ["-shared", "-Wl,-z,now", "-Wl,-z,defs", "-Wl,-z,noexecstack", "-Wl,-z,nodelete"]
+        output = ["-o", os.path.join(directory, f"{name}.so")]
+        replace(toolchain, watched=watched).run([*toolchain.c, *link, *output, *objects, "-ldl", "-lpthread"])
+
+    directory = cached((name, toolchain.identity, paths, flags), make, name, is_own=True)
+    cache.require_runnable()  # or the program would start without it
+    return os.path.join(directory, f"{name}.so")

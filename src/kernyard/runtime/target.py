@@ -91,7 +91,9 @@ class Target:
         return self._load_image(self._build(request), imports or {})
 
     def _build(self, request: Request) -> Image:
-        return saved_image(request, self.spec) or self._session.backend.build(request)
+        return saved_image(
+            request, self.spec, self._session.settings.image_kind
+        ) or self._session.backend.build(request)
 
     def _load_image(self, image: Image, imports: Mapping[str, Callable[..., Any]]) -> Module:
         if missing := [each.name for each in image.interface.named_imports if each.name not in imports]:

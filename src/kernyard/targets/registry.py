@@ -192,7 +192,7 @@ def build_file(
         return cast(tuple[bytes, dict[str, Any]], provider.build_file(settings, request, output, **options))
     with Target(provider.open_backend(settings, **options), settings) as target:
         image = build_image(target, request)
-    return save_image(image, spec), {"kernels": image.interface.names}
+    return save_image(image, settings.image_kind), {"kernels": image.interface.names}
 
 
 def load(files: Files, target: str | Target = DEFAULT_SPEC, **options: Any) -> Module:

@@ -13,7 +13,7 @@ from kernyard._native import AgentChannel, AgentPort, Zone
 from kernyard.build.image import Image
 from kernyard.build.pipeline import build
 from kernyard.build.processor import checked_cpu, local_toolchain
-from kernyard.build.request import Request
+from kernyard.build.request import Request, as_project
 from kernyard.build.shared import SharedLinker
 from kernyard.build.toolchain import native_toolchain
 from kernyard.errors import TargetError
@@ -68,7 +68,7 @@ class SandboxBackend(AgentBackend):
             raise
 
     def build(self, request: Request) -> Image:
-        return build(request, local_toolchain(self._is_cpu_native), SharedLinker())
+        return build(as_project(request), local_toolchain(self._is_cpu_native), SharedLinker())
 
     def make_instance(self, number: int, image: Image, importer: Importer) -> AgentInstance:
         assert self._channel is not None

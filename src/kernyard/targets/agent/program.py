@@ -6,7 +6,6 @@ import os
 from collections.abc import Sequence
 
 from kernyard.build import cache
-from kernyard.build.pipeline import progress
 from kernyard.build.toolchain import Toolchain
 
 # Under native/. Whatever the agent serves and runs, it has these.
@@ -22,18 +21,11 @@ LOCAL_AGENT = ("agent/main.c", *SUPERVISOR_AND_WORKER, *SHARED_IMAGES)
 
 def build_agent(toolchain: Toolchain, sources: Sequence[str] = LOCAL_AGENT, flags: Sequence[str] = ()) -> str:
     """The path of the program, which needs only libc. `flags` come last."""
-    path = cache.entry(
-        "objects", cache.key(cache.own_version(), toolchain.identity, sources, flags) + "-agent"
-    )
-    if not cache.use(path):
-        with progress.get()("building the agent"), cache.work_directory() as work:
-            output = os.path.join(work, "agent")
-            toolchain.run([
-                *toolchain.c, *toolchain.flags, "-std=gnu11", "-O2", "-g0", "-funwind-tables", "-pthread",
-                *(os.path.join(cache.NATIVE, source) for source in sources), "-o", output, "-s",
-                "-rdynamic",  # for its own pthread_create
-                "-lunwind" if toolchain.is_zig else "-static-libgcc",
-                "-Wl,-z,now", "-Wl,--no-as-needed", "-lm", "-ldl", *flags,
-            ])  # fmt: skip
-            cache.publish(output, path)
-    return path
+    command = [
+        *toolchain.c, *toolchain.flags, "-std=gnu11", "-O2", "-g0", "-funwind-tables", "-pthread",
+        *(os.path.join(cache.NATIVE, source) for source in sources), "-s",
+        "-rdynamic",  # for its own pthread_create
+        "-lunwind" if toolchain.is_zig else "-static-libgcc",
+        "-Wl,-z,now", "-Wl,--no-as-needed", "-lm", "-ldl", *flags,
+    ]  # fmt: skip
+    return toolchain.build_own("agent", command, "the agent")

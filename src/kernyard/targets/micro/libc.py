@@ -10,15 +10,16 @@ import os
 import re
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache as remember
 from functools import partial
 from pathlib import Path
 
 from kernyard.build import cache
-from kernyard.build.pipeline import progress
+from kernyard.build.entries import cached, progress
 from kernyard.build.shared import BFLOAT_NAMES
 from kernyard.build.toolchain import zig_directory
+from kernyard.build.watched import Watched
 from kernyard.errors import BuildError
 from kernyard.targets.micro.cpus import CPUS, Cpu, toolchain_for
 
@@ -133,15 +134,15 @@ def _build_group(cpu: Cpu, group: _Group) -> str:
     options = [*target, f"-mcpu={cpu.model}", "-OReleaseFast", "-fstrip", "-fno-builtin", "-fsingle-threaded"]
     options += ["-ffunction-sections", "-fdata-sections", "-fno-unwind-tables", "-fomit-frame-pointer"]
     options += ["-fPIC"] if cpu.word_size == 8 else ["-fno-PIC"]
-    path = cache.entry("objects", cache.key(cache.fingerprint(toolchain.c[0]), options, text) + ".o")
-    if not cache.use(path):
+
+    def make(directory: str, watched: Watched) -> None:
         with cache.work_directory() as work:
-            Path(work, f"{group.root}.zig").write_text(text, "utf-8")
+            Path(main := os.path.join(work, f"{group.root}.zig")).write_text(text, "utf-8")
             os.symlink(_library(group.root), os.path.join(work, group.root))
-            main, output = os.path.join(work, f"{group.root}.zig"), os.path.join(work, "group.o")
-            toolchain.run([toolchain.c[0], "build-obj", main, *options, f"-femit-bin={output}"])
-            cache.publish(output, path)
-    return path
+            command = [toolchain.c[0], "build-obj", main, *options, f"-femit-bin={directory}/group.o"]
+            replace(toolchain, watched=watched).run(command)
+
+    return os.path.join(cached((toolchain.c[0], options, text), make, is_own=True), "group.o")
 
 
 def _musl_source(name: str) -> str | None:

@@ -64,7 +64,8 @@ class DeviceLinker:
 
         self._check(parts)
         library, toolchain = Library(self.cpu), toolchain_for(self.cpu)
-        toolchain = replace(toolchain, guard=parts.toolchain.guard)  # an object can name files to link
+        # An object can name files to link, so the linker is confined and watched as the compiler was.
+        toolchain = replace(parts.toolchain, c=toolchain.c, is_zig=True, flags=toolchain.flags)
         objects = [path for path in parts.static_inputs() if not path.startswith("-")]
         objects += library.always(has_libgcc=not parts.toolchain.is_zig)
         if not parts.toolchain.is_zig:  # its own arithmetic, so that counts are those of its firmware

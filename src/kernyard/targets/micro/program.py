@@ -118,21 +118,10 @@ def read_program(path: str) -> Program:
     return Program(path, parts, alignment, elf.definitions(), elf.word_size)
 
 
-def _linked(
-    cpu: Cpu, identity: str, entry: str, symbols: Mapping[str, int], objects: Sequence[str]
-) -> Program:
-    path = cache.entry("objects", cache.key(identity, symbols) + ".elf")
-    if cache.use(path):
-        try:
-            return read_program(path)
-        except LoadError:
-            os.unlink(path)
+def _linked(cpu: Cpu, entry: str, symbols: Mapping[str, int], objects: Sequence[str]) -> Program:
+    """The objects are in the cache, where a path stands for its contents."""
     toolchain = toolchain_for(cpu)
-    with cache.work_directory() as work:
-        output = os.path.join(work, "program.elf")
-        toolchain.run([*link_command(toolchain, entry, symbols, objects), "-o", output])
-        cache.publish(output, path)
-    return read_program(path)
+    return read_program(toolchain.build_own("program.elf", link_command(toolchain, entry, symbols, objects)))
 
 
 def room_for(image: Image, page_size: int) -> tuple[int, int]:
@@ -146,7 +135,7 @@ def room_for(image: Image, page_size: int) -> tuple[int, int]:
 def place_image(image: Image, device: Device, address: int) -> Program:
     objects = [image.path(name) for name in image.details["objects"]]
     symbols = {"ky_origin": address, "ky_page": device.page_size}
-    program = _linked(device.cpu, image.identity, ENTRY, symbols, objects)
+    program = _linked(device.cpu, ENTRY, symbols, objects)
     if program.end > address + room_for(image, device.page_size)[0]:
         raise LoadError(f"{image.request.label} grew when it was linked for the address {address:#x}")
     return program
@@ -156,4 +145,4 @@ def place_monitor(device: Device, address: int) -> Program:
     source = os.path.join(cache.NATIVE, "micro", f"monitor_{device.cpu.machine}.S")
     built = toolchain_for(device.cpu).compile_support(source, ["-g0"])
     symbols = {"ky_origin": address, "ky_page": device.page_size, "ky_ram": device.ram.start}
-    return _linked(device.cpu, os.path.basename(built), "ky_boot", symbols, [built])
+    return _linked(device.cpu, "ky_boot", symbols, [built])

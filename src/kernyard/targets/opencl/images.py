@@ -5,18 +5,20 @@ from __future__ import annotations
 import codecs
 import json
 import os
-import shutil
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 
 from kernyard.build import cache
+from kernyard.build.confine import is_header, vet_includes
+from kernyard.build.diagnosis import unreadable_encoding, with_cause
+from kernyard.build.entries import cached
 from kernyard.build.image import Image, read_image, write_manifest
-from kernyard.build.inputs import Watched
 from kernyard.build.interface import Interface
 from kernyard.build.request import LANGUAGES, MAX_SOURCE_BYTES, Request
 from kernyard.build.toolchain import INCLUDE
 from kernyard.build.units import DeviceProgram, Unit, UnitKind
+from kernyard.build.watched import Watched
 from kernyard.errors import ArgumentError, BuildError, LoadError
 from kernyard.signature.model import Signature
 from kernyard.targets.opencl import signatures
@@ -39,8 +41,8 @@ def read_code(file: str | bytes) -> tuple[UnitKind, bytes]:
             raise LoadError(f"cannot read {name}: {error.strerror}") from error
     if len(file) > MAX_SOURCE_BYTES:
         raise LoadError(f"{name} is over the limit of {MAX_SOURCE_BYTES >> 20} MiB for a program")
-    if file.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        raise LoadError(f"{name} is saved as UTF-16, which compilers do not read; save it as UTF-8")
+    if problem := unreadable_encoding(file):
+        raise LoadError(f"{name} {problem}")
     if file.startswith(_SPIRV_MAGIC):
         return "il", file
     if b"\0" in file or b"\n.address_size " in file:  # NVIDIA's binaries are PTX, which is text
@@ -53,9 +55,12 @@ def include_option(directory: str) -> str:
     """Drivers disagree on quotes, so a directory that would need them is reached through a link."""
     if any(character.isspace() or character in "\"'\\" for character in directory):
         link = cache.entry("files", cache.key("include", directory))
-        with suppress(FileExistsError):
-            os.makedirs(os.path.dirname(link), exist_ok=True)
-            os.symlink(directory, link)
+        try:
+            with suppress(FileExistsError):
+                cache.make_directories(os.path.dirname(link))
+                os.symlink(directory, link)
+        except OSError as error:
+            raise cache.unwritable(error.strerror) from error
         directory = link
     return f'-I "{directory}"' if " " in directory else f"-I {directory}"
 
@@ -89,33 +94,53 @@ def program_of(image: Image) -> DeviceProgram:
 def build_image(
     request: Request, device: Device, compile_: Callable[[DeviceProgram], Mapping[str, KernelInfo]]
 ) -> Image:
-    unit, searched = read_unit(request), _searched(request)
-    paths = [file for file in request.files if isinstance(file, str)]
-    readable = Request((), include=searched, flags=request.flags)
+    """The driver builds it each time, since only the driver knows what its compiler reads."""
+    readable = Request((), include=_searched(request), flags=request.flags)
+    watched = Watched()
+    watched.is_complete = False
+    try:
+        for path in (*request.files, request.header):
+            if isinstance(path, str):
+                watched.add(path)
+        unit = read_unit(request)
+        # In every branch, since the device's compiler has macros of its own.
+        named = vet_includes(replace(request, include=readable.include)) if unit.kind == "source" else []
+        for path in named:
+            if is_header(path) or path.endswith(".cl") or not os.path.exists(path):
+                watched.add(path)
+        stamps = [cache.digest(path) for path in named if os.path.isfile(path)]
+    except OSError as error:
+        raise LoadError(f"cannot read {error.filename}: {error.strerror}") from error
     with cache.work_directory() as work:
-        source, watched = None, Watched()
+        source = None
         if unit.kind == "source":
             with suppress(BuildError):  # the driver's message is the one that counts
                 source = signatures.preprocess_opencl(unit.code, readable, device, work)
-                paths += [path for path in source.watch(watched) if not path.startswith(work)]
+            if source:
+                source.watch(watched)
+                if request.confinement:  # what a macro named
+                    vet_includes(replace(request, include=readable.include), list(watched.digests))
             # Some drivers' caches miss edits to headers.
-            unit = replace(unit, code=f"// {cache.key(watched.digests)}\n".encode() + unit.code)
-        kernels = compile_(DeviceProgram((unit,)))
+            unit = replace(unit, code=f"// {cache.key(watched.digests, stamps)}\n".encode() + unit.code)
+        try:
+            kernels = compile_(DeviceProgram((unit,)))
+        except BuildError as error:
+            raise with_cause(str(error), watched.own) from None
         declared = signatures.from_source(source, kernels, work) if source else {}
         written = _written_signatures(
             request, replace(readable, define=request.define), device, kernels, work
         )
-        interface = Interface.of(_exports(request, kernels, declared, written), (), (), {}, 0)
-        name = cache.key(cache.own_version(), request, unit, interface.data)
-        directory = cache.entry("images", name)
-        if not (cache.use(directory) and read_image(directory, request)):
-            shutil.rmtree(directory, ignore_errors=True)
-            details = {"kind": unit.kind, "options": unit.options}
-            _write_image(os.path.join(work, "image"), unit.code, interface, details, paths)
-            cache.publish(os.path.join(work, "image"), directory)
-    if image := read_image(directory, request):
-        return image
-    raise BuildError(f"{request.label} was removed from the cache while it was being built; try again")
+    interface = Interface.of(_exports(request, kernels, declared, written), (), (), {}, 0)
+
+    def make(directory: str, _: Watched) -> None:
+        with open(os.path.join(directory, CODE), "wb") as file:
+            file.write(unit.code)
+        details = {"kind": unit.kind, "options": unit.options}
+        write_manifest(
+            directory, interface, details, watched.inputs(source.bodies(kernels) if source else {})
+        )
+
+    return read_image(cached((request, unit, interface.data, watched.own), make), request)
 
 
 def _written_signatures(
@@ -167,15 +192,3 @@ def _exports(
             read = signatures.from_driver(name, kernels[name])
         exports[name] = written.get(name, read)
     return exports
-
-
-def _write_image(
-    directory: str, code: bytes, interface: Interface, details: Mapping[str, str], paths: list[str]
-) -> None:
-    os.mkdir(directory)
-    with open(os.path.join(directory, CODE), "wb") as file:
-        file.write(code)
-    sources = {path: f"source-{number}" for number, path in enumerate(dict.fromkeys(paths))}
-    for path, name in sources.items():
-        shutil.copyfile(path, os.path.join(directory, name))
-    write_manifest(directory, interface, details, sources, {})

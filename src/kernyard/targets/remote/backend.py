@@ -14,7 +14,7 @@ from kernyard.build import cache
 from kernyard.build.image import Image
 from kernyard.build.pipeline import build, progress
 from kernyard.build.processor import NATIVE_FLAGS, flags_for_features, with_flags
-from kernyard.build.request import Request
+from kernyard.build.request import Request, as_project
 from kernyard.build.shared import MAIN, SharedLinker
 from kernyard.errors import LoadError, TargetError
 from kernyard.runtime.backend import Allocation, Importer, Settings
@@ -225,7 +225,7 @@ class RemoteBackend(AgentBackend):
                 toolchain, self._site.cpu_flags, self._machine.hwcap, self._machine.hwcap2
             )
             toolchain = with_flags(toolchain, extra)
-        return build(replace(request, flags=flags), toolchain, SharedLinker())
+        return build(as_project(replace(request, flags=flags)), toolchain, SharedLinker())
 
     def make_instance(self, number: int, image: Image, importer: Importer) -> AgentInstance:
         assert self._channel is not None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import os
 from contextlib import suppress
 from dataclasses import replace
@@ -9,7 +10,8 @@ from pathlib import Path
 
 from kernyard.build import cache
 from kernyard.build.elf import ELF_MAGIC, Elf, read_elf
-from kernyard.build.image import Image, read_image, write_manifest
+from kernyard.build.entries import cached
+from kernyard.build.image import Image, Inputs, read_image, write_manifest
 from kernyard.build.inputs import ENCLAVE_SECTION
 from kernyard.build.pipeline import build
 from kernyard.build.request import Request
@@ -45,7 +47,11 @@ def enclave_image(request: Request, sdk: Sdk, options: Options) -> Image:
         sources = {path: cache.store(Path(path).read_bytes()) for path in choice.sources}
     except OSError as error:
         raise LoadError(f"cannot read {error.filename}: {error.strerror}") from error
-    return replace(_in_cache(signed, request), sources=sources, read=choice.read)
+    return replace(
+        _in_cache(signed, request),
+        sources=sources,
+        inputs=Inputs(choice.read, choice.directory, choice.detours),
+    )
 
 
 def new_enclave(request: Request, sdk: Sdk, options: Options) -> Image:
@@ -79,7 +85,7 @@ def _build(request: Request, sdk: Sdk, options: Options) -> Image:
         )
     # __FILE__, as in assert, would make the measurement depend on where the sources lie.
     roots = {os.path.dirname(file) for file in request.files if isinstance(file, str)}
-    roots |= {*request.include, sdk.root, cache.root()}
+    roots |= {*request.include, sdk.root, cache.entry("", "")}
     maps = [f"-fmacro-prefix-map={os.path.join(root, '')}=" for root in sorted(roots)]
     linker = EnclaveLinker(sdk, options, options.key or development_key())
     image = build(replace(request, flags=(*maps, *request.flags)), sdk.toolchain(), linker)
@@ -109,14 +115,9 @@ def _check_signed(image: Image, options: Options) -> None:
 
 def _in_cache(signed: Elf, request: Request) -> Image:
     """A copy, so that a restart loads the same enclave whatever becomes of the file."""
-    directory = cache.entry("images", cache.key(cache.own_version(), cache.store(signed.data)))
-    if cache.use(directory) and (image := read_image(directory, request)):
-        return image
-    interface, details = describe(signed)
-    cache.remove(directory)
-    with cache.work_directory() as work:
-        os.mkdir(made := os.path.join(work, "image"))
-        cache.write(os.path.join(made, MAIN), signed.data)
-        write_manifest(made, interface, details, {}, {})
-        cache.publish(made, directory)
-    return Image(directory, request, interface, details, {}, {})
+
+    def make(directory: str, _: object) -> None:
+        Path(directory, MAIN).write_bytes(signed.data)
+        write_manifest(directory, *describe(signed))
+
+    return read_image(cached(("signed", hashlib.sha256(signed.data).hexdigest()), make), request)

@@ -15,7 +15,7 @@ import fcntl
 import hashlib
 import json
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -23,14 +23,14 @@ from pathlib import Path
 from kernyard.build import cache
 from kernyard.build.elf import Elf, read_elf
 from kernyard.build.image import Image
-from kernyard.build.request import Request
+from kernyard.build.request import HEADER_VARIABLES, Request
 from kernyard.errors import BuildError, LoadError
 from kernyard.files import write_whole
 from kernyard.targets.sgx.options import Options
 from kernyard.targets.sgx.signed import describe
 from kernyard.targets.sgx.signing import data_folder
 
-_SEARCH_VARIABLES = ("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH", "LIBRARY_PATH")
+_SEARCH_VARIABLES = (*HEADER_VARIABLES, "LIBRARY_PATH")
 _MOST_NAMED = 10
 
 
@@ -43,8 +43,10 @@ class Choice:
     contents: str  # a hash of the user's files that its build read, wherever they lie
     # While the next two hold, a build would read the same again, so none is needed to find that out.
     place: str
-    read: Mapping[str, str | None]  # as Image.read
+    read: Mapping[str, str | None]  # as Inputs.read
     sources: list[str]
+    directory: str | None = None  # this and the next as in Inputs
+    detours: Sequence[str] = ()
 
 
 def folder() -> str:
@@ -104,7 +106,7 @@ class Loads:
         paths = [file for file in request.files if isinstance(file, str)]
         environment = [os.environ.get(name) for name in _SEARCH_VARIABLES]
         named = paths, request.header, request.include, request.libraries
-        self._place = _hash([named, os.getcwd(), environment, cache.digest(key)])
+        self._place = _hash([named, request.working_directory, environment, cache.digest(key)])
 
     def _choices(self) -> list[Choice]:
         with suppress(FileNotFoundError, NotADirectoryError):
@@ -141,7 +143,16 @@ class Loads:
             same = (read_kept(x.enclave) for x in choices if (x.contents, x.signer) == (contents, signer))
             chosen = next(filter(None, same), None) or _of_first_release(built, signed) or signed
             sources = [path for path in built.sources if path in found]
-            choice = Choice(_put(chosen.data), signer, contents, self._place, read, sources)
+            choice = Choice(
+                _put(chosen.data),
+                signer,
+                contents,
+                self._place,
+                read,
+                sources,
+                built.inputs.directory,
+                built.inputs.detours,
+            )
             others = [x for x in choices if (x.contents, x.place) != (contents, self._place)]
             write_whole(self._path, json.dumps([asdict(x) for x in (choice, *others)]).encode())
         return chosen, choice

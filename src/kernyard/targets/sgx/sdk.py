@@ -5,9 +5,9 @@ from __future__ import annotations
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cache as remember
 
 from kernyard.build import cache
+from kernyard.build.entries import cached
 from kernyard.build.toolchain import Toolchain, native_toolchain
 from kernyard.errors import BuildError, TargetError
 from kernyard.targets.agent.program import SUPERVISOR_AND_WORKER, build_agent
@@ -42,28 +42,27 @@ class Sdk:
         """The native compiler, with the SDK's C library in place of the system's."""
         native = _compiler()
         headers = (os.path.join(SOURCES, "include"), self.path("include/tlibc"), self.path("include"))
-        search = [word for path in (*headers, _own_headers(native)) for word in ("-isystem", path)]
+        intrinsics = native.ask("-print-file-name=include")
+        search = [word for path in (*headers, intrinsics) for word in ("-isystem", path)]
         cxx = native.cxx and (*native.cxx, *_WITHOUT_CXX_RUNTIME, "-isystem", self.path("include/libcxx"))
         flags = (*native.flags, *_ENCLAVE_FLAGS, *search)
-        return replace(native, cxx=cxx, flags=flags, is_native=False, fallback=None)
+        return replace(native, cxx=cxx, flags=flags, is_native=False, fallback=None, directories=(self.root,))
 
     def bridges(self) -> str:
         """The directory of the C files that the SDK generates from boundary.edl."""
-        directory = cache.entry("objects", cache.key(cache.own_version(), self.identity) + "-bridges")
-        if not cache.use(directory):
-            with cache.work_directory() as work:
-                os.mkdir(made := os.path.join(work, "bridges"))
-                places = "--trusted-dir", made, "--untrusted-dir", made
-                run_tool([self.path("bin/x64/sgx_edger8r"), *places, os.path.join(SOURCES, "boundary.edl")])
-                cache.publish(made, directory)
-        return directory
+
+        def make(directory: str, _: object) -> None:
+            places = "--trusted-dir", directory, "--untrusted-dir", directory
+            run_tool([self.path("bin/x64/sgx_edger8r"), *places, os.path.join(SOURCES, "boundary.edl")])
+
+        return cached(("bridges", self.identity), make)
 
     def agent(self, is_simulated: bool) -> str:
         bridges = self.bridges()
         sources = [name for name in SUPERVISOR_AND_WORKER if name.startswith("agent/")]
         sources += ["agent/main.c", "sgx/host.c", "sgx/crashes.c", os.path.join(bridges, "boundary_u.c")]
         flags = [f"-DKY_SIMULATION={int(is_simulated)}", "-I", bridges, *self.host_flags(is_simulated)]
-        return build_agent(_compiler(), sources, flags)
+        return build_agent(replace(_compiler(), directories=(self.root,)), sources, flags)
 
     def host_flags(self, is_simulated: bool) -> list[str]:
         """For compiling and linking a program that hosts enclaves."""
@@ -95,12 +94,6 @@ def _compiler() -> Toolchain:
     return native
 
 
-@remember
-def _own_headers(toolchain: Toolchain) -> str:
-    """The directory of the compiler's intrinsics."""
-    return os.fsdecode(toolchain.run([*toolchain.c, "-print-file-name=include"]).strip())
-
-
 def run_tool(command: Sequence[str]) -> bytes:
     """Returns its standard output. Raises BuildError with all that it said."""
     import subprocess  # not needed to load from the cache
@@ -113,6 +106,7 @@ def run_tool(command: Sequence[str]) -> bytes:
         raise BuildError(f"cannot run {command[0]}: {error.strerror}") from error
     if done.returncode != 0:
         said = (done.stderr or done.stdout).decode(errors="replace").strip()
+        cache.require_room(said)
         raise BuildError(f"{os.path.basename(command[0])} failed: {said}")
     return done.stdout
 

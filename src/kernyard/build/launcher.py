@@ -1,0 +1,134 @@
+"""Runs a compiler under native/build/confined.c, which tells what it read and can confine it."""
+
+from __future__ import annotations
+
+import os
+import signal
+import subprocess
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack, suppress
+from typing import BinaryIO, NamedTuple
+
+from kernyard.build import cache
+from kernyard.build.entries import cached
+from kernyard.build.watched import Access, Run, Watched
+from kernyard.errors import BuildError
+
+CANNOT_CONFINE = 125  # a status
+_SHOWN_BYTES = 1 << 16
+
+
+class Walls(NamedTuple):
+    """For Landlock. The paths are real ones."""
+
+    readable: Sequence[str]
+    writable: Sequence[str]
+    is_required: bool  # else the command also runs where there is no Landlock
+    limits: tuple[float, int, int] = (0, 0, 0)  # seconds, bytes of memory, and bytes of a file
+
+
+def run(
+    compilers: Callable[[], Sequence[Sequence[str]]],
+    command: Sequence[str],
+    environment: Mapping[str, str],
+    directory: str | None,
+    walls: Walls | None,
+) -> Run:
+    """`compilers` are tried in turn for the launcher itself."""
+    words = ["no", "0", "0", "0"]
+    if walls:
+        words = ["must" if walls.is_required else "may", *map(str, walls.limits)]
+        words += [
+            *(f"r:{path}" for path in walls.readable),
+            *(f"w:{os.path.realpath(x)}" for x in walls.writable),
+        ]
+    launcher = _program(compilers)
+    with ExitStack() as stack:
+        try:
+            # Unlike pipes, files fall under the limit on size. One in memory runs despite a noexec cache.
+            program, log, output, errors = (stack.enter_context(_memory_file()) for _ in range(4))
+            program.write(launcher)
+            program.flush()
+            runnable = stack.enter_context(open(f"/proc/self/fd/{program.fileno()}", "rb")).fileno()
+            program.close()
+            process = subprocess.Popen(
+                ["kernyard-launcher", str(log.fileno()), *words, "--", *command],
+                executable=f"/proc/self/fd/{runnable}",
+                pass_fds=(runnable, log.fileno()),
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=errors,
+                cwd=directory,
+                env=environment,
+            )
+        except OSError as error:
+            raise BuildError(f"cannot run the compiler {command[0]}: {error.strerror}") from error
+        _wait(process)
+        for file in (log, output, errors):
+            file.seek(0)
+        accesses, marks = _parse(log.read())
+        scratch = [environment[name] for name in ("TMPDIR", "ZIG_GLOBAL_CACHE_DIR") if name in environment]
+        return Run(
+            process.returncode,
+            b"" if process.returncode else output.read(),
+            errors.read(_SHOWN_BYTES),
+            accesses,
+            is_complete="." in marks,
+            was_confined="#" in marks,
+            scratch=tuple(map(os.path.realpath, scratch)),
+        )
+
+
+def _memory_file() -> BinaryIO:
+    return open(os.memfd_create("kernyard"), "r+b")
+
+
+def _wait(process: subprocess.Popen[bytes]) -> None:
+    """Under limits it leads a group, of which nothing may be left."""
+    try:
+        with suppress(ChildProcessError):
+            os.waitid(os.P_PID, process.pid, os.WEXITED | os.WNOWAIT)  # so that its id stays taken
+    finally:
+        with suppress(OSError):
+            os.killpg(process.pid, signal.SIGKILL)
+        process.kill()
+        process.wait()
+
+
+def _parse(log: bytes) -> tuple[list[Access], set[str]]:
+    fields = os.fsdecode(log).split("\0")
+    accesses, marks = [], set()
+    for head, path, real in dict.fromkeys(zip(fields[::3], fields[1::3], fields[2::3], strict=False)):
+        kind, *numbers = head.split()
+        if numbers:
+            is_relative, mode, *fingerprint = map(int, numbers)
+            accesses.append(Access(kind, path, bool(is_relative), real, mode, fingerprint))
+        else:
+            marks.add(kind)
+    return accesses, marks
+
+
+def _program(compilers: Callable[[], Sequence[Sequence[str]]]) -> bytes:
+    def make(directory: str, _: Watched) -> None:
+        source, said = os.path.join(cache.NATIVE, "build", "confined.c"), []
+        with cache.work_directory() as work:
+            environment = {**os.environ, "LC_ALL": "C", "TMPDIR": work, "ZIG_LOCAL_CACHE_DIR": work}
+            environment["ZIG_GLOBAL_CACHE_DIR"] = cache.zig_libraries(is_for_strangers=False)
+            for compiler in compilers():
+                command = [*compiler, "-O0", "-s", source, "-o", os.path.join(directory, "launcher")]
+                with suppress(FileNotFoundError, PermissionError):
+                    done = subprocess.run(
+                        command, env=environment, stdin=subprocess.DEVNULL, capture_output=True
+                    )
+                    if done.returncode == 0:
+                        return
+                    said.append(done.stderr.decode(errors="replace").strip())
+                    cache.require_room(said[-1])
+        raise BuildError(f"cannot build kernyard's launcher: {said[0] if said else 'there is no C compiler'}")
+
+    system = os.uname().machine, os.confstr("CS_GNU_LIBC_VERSION") if _IS_GLIBC else None
+    with open(os.path.join(cached(("launcher", system), make, is_own=True), "launcher"), "rb") as file:
+        return file.read()
+
+
+_IS_GLIBC = "CS_GNU_LIBC_VERSION" in os.confstr_names
