@@ -12,6 +12,12 @@ _Bytes: TypeAlias = NDArray[np.uint8]
 def set_intercepting(is_on: bool, /) -> None:
     """While on, every call goes through Python."""
 
+def float_mode() -> int:
+    """How this thread rounds and flushes, as native/core/float_mode.h numbers it. 0 is the default."""
+
+def end_openmp_pool() -> None:
+    """Before a fork; see native/runtime/openmp.c."""
+
 def peek(address: int, size: int, ends_at_nul: bool = False, /) -> bytes:
     """Reads this process's memory."""
 
@@ -90,6 +96,9 @@ class RawLaunch:
     keeps_gil: bool
     is_measured: bool
     options: Mapping[str, Any]  # those of Kernel.options that only this backend knows
+    def set_float_mode(self, mode: int, /) -> None:
+        """For a Port to run it in."""
+
     def spans(self) -> tuple[list[tuple[_Bytes, int, int]], list[tuple[int, int]]]:
         """Overlapping regions merged: (bytes, flags, alignment), and each region's (span, offset).
 

@@ -137,3 +137,27 @@ def test_at_exit_submitted_calls_finish_and_ky_fini_runs():
 def test_a_buffer_of_another_target_is_refused():
     with ky.connect("sandbox") as other, pytest.raises(ky.ArgumentError, match=r"another target \(sandbox\)"):
         ky.load(b"void f(float *x) {}").f(other.empty(1, np.float32))
+
+
+FORKS_WITH_OPENMP = """
+import signal
+team = ky.load(b'''%s
+int team(void) { int n = 0; _Pragma("omp parallel num_threads(2) reduction(+:n)") n += ++calls; return n; }
+''', flags=["-fopenmp"]).team
+def in_a_child():
+    if not os.fork():
+        signal.alarm(30)
+        try: print(team(), flush=True)
+        except ky.TargetError as error: print("refused" * ("forked" in str(error)), flush=True)
+        os._exit(0)
+    assert os.wait()[1] == 0
+in_a_child(); print(team(), flush=True); in_a_child(); print(team())
+"""
+
+
+def test_openmp_works_in_a_forked_child():
+    assert run(FORKS_WITH_OPENMP % "#define calls (int){0}").split() == ["2"] * 4
+
+
+def test_a_forked_child_refuses_openmp_rather_than_cost_the_parent_its_threads_variables():
+    assert run(FORKS_WITH_OPENMP % "static _Thread_local int calls;").split() == ["2", "2", "refused", "4"]

@@ -113,6 +113,21 @@ class Instance(ABC):
         """Runs ky_fini and frees the image. Not called once the backend has been down."""
 
 
+FLOAT_MODE = "float_mode"  # the launch option that backends with Ports have
+
+
+class PortInstance(Instance):
+    """One that C launches on."""
+
+    port: Port
+
+    def launch(self, launch: RawLaunch) -> Cost | None:
+        if launch.options and (mode := launch.options.get(FLOAT_MODE)) is not None:
+            launch.set_float_mode(mode)
+        self.port.launch(launch)
+        return Cost(seconds=launch.seconds) if launch.is_measured else None
+
+
 class Backend(ABC):
     """A connection to a target.
 

@@ -13,7 +13,7 @@ from kernyard import _native
 from kernyard._native import RawLaunch
 from kernyard.errors import ArgumentError, TargetError
 from kernyard.runtime import hooks
-from kernyard.runtime.backend import Cost
+from kernyard.runtime.backend import FLOAT_MODE, Cost
 from kernyard.runtime.binder import Binding, keywords_of, may_be_omitted
 from kernyard.runtime.decode import Decoder
 from kernyard.runtime.loaded import LoadedModule
@@ -56,9 +56,8 @@ class Kernel(_native.Caller):
         self.__name__ = self.__qualname__ = signature.name
         self.__doc__ = _documentation(signature)
         number = loaded.interface.export_numbers.get(signature.name, 0)
-        self._prepare(
-            loaded, signature.name, number, self._timeout, self._keeps_gil, options, make_plan(signature)
-        )
+        plan = None if options.get(FLOAT_MODE) is not None else make_plan(signature)
+        self._prepare(loaded, signature.name, number, self._timeout, self._keeps_gil, options, plan)
 
     @property
     def name(self) -> str:
@@ -84,6 +83,8 @@ class Kernel(_native.Caller):
             raise ArgumentError(f"options has no {name} on this target; it has {', '.join(sorted(known))}")
         if "timeout" in options:
             options["timeout"] = checked_timeout(options["timeout"])
+        if (mode := options.get(FLOAT_MODE)) is not None and (type(mode) is not int or not 0 <= mode < 16):
+            raise ArgumentError(f"{FLOAT_MODE} is {mode!r}, but must be an integer from 0 to 15")
         return Kernel(self._module, self._loaded, self._signature, {**self._options, **options})
 
     def measure(self, /, *args: Any, **kwargs: Any) -> Cost:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Sequence
 
-from kernyard._native import HostPort, RawLaunch, peek, poke
+from kernyard._native import HostPort, end_openmp_pool, peek, poke
 from kernyard.build import cache
 from kernyard.build.image import Image
 from kernyard.build.pipeline import build
@@ -15,12 +15,13 @@ from kernyard.build.shared import MAIN, SharedLinker, duplicate, loader_error
 from kernyard.errors import LoadError, TargetError
 from kernyard.runtime.arrays import address_of, aligned_zeros
 from kernyard.runtime.backend import (
+    FLOAT_MODE,
     Allocation,
     Backend,
     Capabilities,
-    Cost,
     Importer,
     Instance,
+    PortInstance,
     Printer,
     Settings,
     Traits,
@@ -28,6 +29,8 @@ from kernyard.runtime.backend import (
 from kernyard.targets.registry import Offer, usable_cpus
 
 TRAITS = Traits(in_this_process=True, is_this_machine=True)
+
+os.register_at_fork(before=end_openmp_pool)
 
 
 def open_backend(settings: Settings, *, cpu: str | None = None) -> Backend:
@@ -38,7 +41,7 @@ def offers() -> list[Offer]:
     return [Offer("host", "this process")]
 
 
-class HostInstance(Instance):
+class HostInstance(PortInstance):
     port: HostPort
 
     def __init__(self, image: Image, importer: Importer, threads: int) -> None:
@@ -65,10 +68,6 @@ class HostInstance(Instance):
                 self._remove_copy()
                 raise
 
-    def launch(self, launch: RawLaunch) -> Cost | None:
-        self.port.launch(launch)
-        return Cost(seconds=launch.seconds) if launch.is_measured else None
-
     def symbol(self, number: int) -> int:
         return self.port.symbol(number)
 
@@ -85,6 +84,7 @@ class HostInstance(Instance):
 class HostBackend(Backend):
     capabilities = Capabilities(threads=True, shared_libraries=True)
     is_exclusive = False
+    launch_options = frozenset([FLOAT_MODE])
 
     def __init__(self, threads: int, is_cpu_native: bool = False) -> None:
         self.threads, self._is_cpu_native = threads, is_cpu_native

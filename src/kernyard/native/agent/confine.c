@@ -249,7 +249,8 @@ static void limit_resources(void) {
     ky_limit(RLIMIT_STACK, KY_STACK_BYTES);
     ky_limit(RLIMIT_CORE, 0);
     ky_limit(RLIMIT_FSIZE, 0);
-    ky_limit(RLIMIT_NOFILE, MOST_DESCRIPTORS);
+    /* An unconfined worker gets all that it may have: on SGX hardware each enclave keeps one open. */
+    ky_limit(RLIMIT_NOFILE, ky_worker.flags & KY_CONFINE ? MOST_DESCRIPTORS : UINT64_MAX);
 }
 
 static void drop_descriptors(void) {

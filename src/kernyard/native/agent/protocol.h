@@ -13,7 +13,7 @@ enum {
     /* Requests */
     KY_LOAD,     /* a: module number; payload: path, own libraries (NUL after each); gives symbols */
     KY_UNLOAD,   /* a: module number; b: whether it must stay mapped */
-    KY_LAUNCH,   /* a: module number << 32 | export; b: whether to time it; payload: ky_place[];
+    KY_LAUNCH,   /* a: module number << 32 | export; b: float mode << 1 | whether to time it; payload: ky_place[];
                     gives b: nanoseconds */
     KY_READ,     /* a: address; b: size; gives the bytes */
     KY_WRITE,    /* a: address; payload: the bytes */

@@ -18,7 +18,7 @@ typedef struct {
 static inline ky_ruleset ky_ruleset_create(void) {
     long version = syscall(KY_LANDLOCK_CREATE_RULESET, NULL, 0, 1);
     if (version < 1) return (ky_ruleset){-1, 0};
-    int file_rights = version >= 5 ? 16 : version >= 3 ? 15 : version == 2 ? 14 : 13;
+    int file_rights = version >= 9 ? 17 : version >= 5 ? 16 : version >= 3 ? 15 : version == 2 ? 14 : 13;
     uint64_t handled[] = {(1u << file_rights) - 1, version >= 4 ? 3 : 0 /* TCP */,
                           version >= 6 ? 3 : 0 /* signals, sockets */};
     return (ky_ruleset){(int)syscall(KY_LANDLOCK_CREATE_RULESET, handled, sizeof handled, 0), handled[0]};

@@ -13,6 +13,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "../core/float_mode.h"
 #include "../hosted/linux.h"
 
 enum { SMALL_PAYLOAD_WORDS = 128, BATCH_NANOSECONDS = 150 * 1000 };
@@ -42,9 +43,11 @@ static void launch(const ky_message *request, const ky_place *places, ky_answer 
     size_t count = (size_t)request->size / sizeof *places;
     ky_guarded guarded;
     ky_guards_enter(&guarded, places, count);
-    uint64_t start = request->b ? ky_nanoseconds() : 0;
+    ky_float_control outer = ky_float_control_swap(ky_float_control_for((uint32_t)request->b >> 1));
+    uint64_t start = request->b & 1 ? ky_nanoseconds() : 0;
     ky_modules_run((uint32_t)(request->a >> 32), (uint32_t)request->a, places, count, answer);
-    if (request->b) answer->value = ky_nanoseconds() - start;
+    if (request->b & 1) answer->value = ky_nanoseconds() - start;
+    ky_float_control_swap(outer);
     const void *overrun = ky_guards_check();
     ky_guards_leave(&guarded);
     if (overrun) answer->status = KY_OVERRUN, answer->value = (uintptr_t)overrun;

@@ -66,6 +66,7 @@ void ky_group_work(ky_group *group) {
         int id = claim(group, &serial);
         if (!id) continue;
         if (group->task) served = serial;
+        ky_float_control_swap(group->control);
         run_task(group, id);
         if (finish_task(group)) announce(&group->finished);
     }
@@ -89,6 +90,7 @@ static ky_group *acquire(ky_module *module) {
 static void run_job(ky_group *group, int count, void *context) {
     group->count = count;
     group->context = context;
+    group->control = ky_float_control_get();
     __atomic_store_n(&group->unfinished, count - 1, __ATOMIC_RELAXED);
     STORE(group->tickets, ++group->serial << KY_TICKET_BITS | (uint64_t)(count - 1));
     announce(&group->posted);

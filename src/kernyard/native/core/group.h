@@ -7,6 +7,7 @@
 #define KY_GROUP_H
 
 #include "core.h"
+#include "float_mode.h"
 
 #define KY_MAX_THREADS 1024
 
@@ -33,6 +34,7 @@ struct ky_group {
     void *context;
     int64_t length;
     ky_call *call;
+    ky_float_control control; /* every task starts with that of the thread which posted the job */
 
     _Alignas(64) ky_event posted, finished, released;
     int stopping;

@@ -196,7 +196,7 @@ static int run_placed(AgentPort *port, ky_launch *launch, placement *plan) {
     if (self->is_broken) return fail(self, BROKEN, 0, NULL, 0, port, launch);
     if (!place(self, launch, plan)) return fail(self, TOO_LARGE, plan->bytes, NULL, 0, port, launch);
     copy_in(self, launch, plan);
-    ky_message message = {KY_LAUNCH, 0, (uint64_t)port->module << 32 | launch->number, (uint64_t)launch->is_measured,
+    ky_message message = {KY_LAUNCH, 0, (uint64_t)port->module << 32 | launch->number, ky_launch_manner(launch),
                           plan->count * sizeof *plan->places};
     PyObject *payload = NULL;
     int outcome = converse(self, &message, plan->places, launch->timeout, &payload);

@@ -2,6 +2,9 @@
 #define KY_IMPORTS_NUMPY
 #include "extension.h"
 
+#include "../core/float_mode.h"
+#include "openmp.h"
+
 PyObject *ky_kernel_error, *ky_load_error, *ky_target_error;
 int ky_is_intercepting;
 
@@ -41,7 +44,11 @@ static PyObject *poke(PyObject *module, PyObject *args) {
     Py_RETURN_NONE;
 }
 
+static PyObject *float_mode(PyObject *module, PyObject *unused) { return PyLong_FromLong(ky_float_mode_get()); }
+
 static PyMethodDef functions[] = {
+    {"float_mode", float_mode, METH_NOARGS, NULL},
+    {"end_openmp_pool", ky_openmp_before_fork, METH_NOARGS, NULL},
     {"peek", peek, METH_VARARGS, NULL},
     {"poke", poke, METH_VARARGS, NULL},
     {"set_intercepting", set_intercepting, METH_O, NULL},

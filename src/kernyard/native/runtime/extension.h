@@ -49,12 +49,19 @@ typedef struct ky_launch {
     char is_linked; /* whether the links already hold this process's addresses */
     char keeps_gil;
     char is_measured;
-    ky_region *regions; /* the first is the frame */
+    char has_float_mode; /* if not, it has the calling thread's on `host`, and the default elsewhere */
+    uint8_t float_mode;  /* see core/float_mode.h */
+    ky_region *regions;  /* the first is the frame */
     ky_link *links;
     PyObject *name;
     double timeout; /* in seconds; 0 for none */
     double seconds; /* the kernel's own time, if measured */
 } ky_launch;
+
+/* What an agent is told of a launch beside its number; see KY_LAUNCH. */
+static inline uint32_t ky_launch_manner(const ky_launch *launch) {
+    return (uint32_t)launch->float_mode << 1 | (launch->is_measured != 0);
+}
 
 /* Regions that overlap, and so must be copied to a target as one. */
 typedef struct ky_span {

@@ -7,6 +7,7 @@
 #include "../core/group.h"
 #include "../hosted/linux.h"
 #include "../hosted/loader.h"
+#include "openmp.h"
 #include "process_state.h"
 
 typedef struct {
@@ -16,6 +17,8 @@ typedef struct {
     PyObject *importer, *printer;
     Py_ssize_t running; /* calls, on any thread; the last one out finishes a close */
     int is_closed, stays_mapped, may_deadlock;
+    ky_openmp openmp;
+    ky_float_control outside; /* of the latest caller; Python code that a kernel calls has it too */
 } HostPort;
 
 static HostPort *port_of(ky_module *module) { return (HostPort *)((char *)module - offsetof(HostPort, module)); }
@@ -25,6 +28,7 @@ static ky_group *groups[KY_MAX_THREADS + 1];
 
 static void forget_threads(void) {
     ky_core_after_fork();
+    ky_openmp_after_fork();
     for (int threads = 0; threads <= KY_MAX_THREADS; threads++)
         if (groups[threads]) *groups[threads] = (ky_group){.threads = threads};
 }
@@ -47,21 +51,25 @@ static void defer_exception(ky_call *call) {
 void ky_platform_import(ky_call *call, ky_module *module, uint32_t id, const ky_prototype *prototype, ky_slot *frame,
                         const ky_block *blocks) {
     if (!Py_IsInitialized()) return;
+    ky_float_control inside = ky_float_control_swap(port_of(module)->outside);
     PyGILState_STATE gil = PyGILState_Ensure();
     PyObject *importer = Py_XNewRef(port_of(module)->importer);
     if (importer && ky_run_import(importer, id, frame, prototype->slot_count, blocks, prototype->pointer_count) < 0)
         defer_exception(call);
     Py_XDECREF(importer);
     PyGILState_Release(gil);
+    ky_float_control_swap(inside);
 }
 
 void ky_platform_print(ky_module *module, const char *text, size_t size) {
     if (!Py_IsInitialized()) return;
+    ky_float_control inside = ky_float_control_swap(port_of(module)->outside);
     PyGILState_STATE gil = PyGILState_Ensure();
     PyObject *result = PyObject_CallFunction(port_of(module)->printer, "y#", text, (Py_ssize_t)size);
     if (!result) defer_exception(ky_core_current(module));
     Py_XDECREF(result);
     PyGILState_Release(gil);
+    ky_float_control_swap(inside);
 }
 
 static int raise_failure(HostPort *self, ky_call *call, PyObject *name) {
@@ -73,19 +81,25 @@ static int raise_failure(HostPort *self, ky_call *call, PyObject *name) {
 }
 
 static int run_hook(HostPort *self, uint32_t number, const char *name) {
-    ky_call call = {0};
-    ky_slot frame;
-    Py_BEGIN_ALLOW_THREADS ky_core_run(&self->module, number, &frame, &call);
-    Py_END_ALLOW_THREADS if (!call.failed) return 0;
+    if (!self->module.table->symbols[number]) return 0;
     PyObject *label = PyUnicode_FromString(name);
-    if (label) raise_failure(self, &call, label);
+    int status = label && !(self->openmp.is_used && ky_openmp_admit(&self->openmp, label) < 0) ? 0 : -1;
+    if (!status) {
+        ky_call call = {0};
+        ky_slot frame;
+        PyThreadState *thread = PyEval_SaveThread();
+        ky_core_run(&self->module, number, &frame, &call);
+        PyEval_RestoreThread(thread);
+        if (call.failed) status = raise_failure(self, &call, label);
+    }
     Py_XDECREF(label);
-    return -1;
+    return status;
 }
 
 static void unmap(HostPort *self) {
     ky_core_settle(&self->module);
     ky_core_trim();
+    ky_openmp_forget(&self->openmp);
     if (self->stays_mapped) {
         Py_INCREF(self); /* its threads may use `module` at any time */
     } else {
@@ -100,8 +114,10 @@ static void unmap(HostPort *self) {
 /* A failure of ky_fini is reported, but never replaces the outcome of a call. */
 static void unload(HostPort *self) {
     PyObject *pending = PyErr_Occurred() ? ky_take_exception() : NULL;
+    ky_float_control outside = self->outside = ky_float_control_get();
     if (run_hook(self, KY_EXPORT_FINI, "ky_fini") < 0) PyErr_WriteUnraisable(NULL);
     unmap(self);
+    ky_float_control_swap(outside);
     if (pending) ky_raise(pending);
 }
 
@@ -118,13 +134,17 @@ static int host_launch(Port *port, ky_launch *launch) {
         PyErr_Format(ky_target_error, "%S: its module is closed; load it again", launch->name);
         return -1;
     }
+    if (self->openmp.is_used && ky_openmp_admit(&self->openmp, launch->name) < 0) return -1;
     if (!launch->is_linked) link_in_place(launch);
     ky_call call;
     call.context = NULL;
     self->running++;
+    ky_float_control outside = self->outside = ky_float_control_get();
     PyThreadState *thread = launch->keeps_gil && !self->may_deadlock ? NULL : PyEval_SaveThread();
+    if (launch->has_float_mode) ky_float_control_set(ky_float_control_for(launch->float_mode));
     uint64_t start = launch->is_measured ? ky_nanoseconds() : 0;
     int failed = ky_core_run(&self->module, launch->number, (ky_slot *)launch->regions->data, &call);
+    ky_float_control_swap(outside);
     if (launch->is_measured) launch->seconds = (double)(ky_nanoseconds() - start) * 1e-9;
     if (thread) PyEval_RestoreThread(thread);
     if (failed) raise_failure(self, &call, launch->name);
@@ -142,6 +162,7 @@ static int open_image(HostPort *self, const char *path, PyObject *lasting, PyObj
         PyErr_Format(ky_load_error, "%s", error);
         return -1;
     }
+    ky_openmp_find(&self->openmp, self->image);
     const char *name;
     for (Py_ssize_t i = 0; i < PyList_GET_SIZE(lasting); i++)
         if ((name = PyBytes_AsString(PyList_GET_ITEM(lasting, i)))) dlopen(name, RTLD_NOW | RTLD_NOLOAD);
@@ -175,6 +196,7 @@ static PyObject *host_new(PyTypeObject *type, PyObject *args, PyObject *keywords
     self->printer = Py_NewRef(printer);
     self->stays_mapped = stays_mapped;
     self->may_deadlock = may_deadlock;
+    self->outside = ky_float_control_get();
     ky_process_state state;
     ky_process_state_save(&state);
     int status = open_image(self, path, lasting, own);

@@ -188,6 +188,12 @@ static PyObject *raw_spans(RawLaunch *self, PyObject *unused) {
     return Py_BuildValue("(NN)", spans, places);
 }
 
+static PyObject *raw_set_float_mode(RawLaunch *self, PyObject *args) {
+    if (!PyArg_ParseTuple(args, "b", &self->launch.float_mode)) return NULL;
+    self->launch.has_float_mode = 1;
+    Py_RETURN_NONE;
+}
+
 #define LAUNCH(field) offsetof(RawLaunch, launch.field)
 
 PyTypeObject ky_raw_launch_type = {
@@ -215,7 +221,12 @@ PyTypeObject ky_raw_launch_type = {
             {"addresses", (getter)raw_addresses, (setter)raw_set_addresses, NULL, NULL},
             {NULL},
         },
-    .tp_methods = (PyMethodDef[]){{"spans", KY_METHOD(raw_spans), METH_NOARGS, NULL}, {NULL}},
+    .tp_methods =
+        (PyMethodDef[]){
+            {"spans", KY_METHOD(raw_spans), METH_NOARGS, NULL},
+            {"set_float_mode", KY_METHOD(raw_set_float_mode), METH_VARARGS, NULL},
+            {NULL},
+        },
 };
 
 static PyObject *port_launch(Port *port, PyObject *raw) {

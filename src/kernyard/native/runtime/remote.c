@@ -132,7 +132,7 @@ int ky_flight_send(StreamChannel *self, ky_flight *flight) {
                                                        .depth = (uint8_t)self->depth,
                                                        .milliseconds = milliseconds_of(launch->timeout),
                                                        .a = (uint64_t)flight->module << 32 | launch->number,
-                                                       .b = (uint64_t)flight->count << 32 | (launch->is_measured != 0),
+                                                       .b = (uint64_t)flight->count << 32 | ky_launch_manner(launch),
                                                        .size = places_size + flight->read_bytes,
                                                    });
     if (!payload) return -1;

@@ -21,12 +21,13 @@ from kernyard.build.shared import MAIN, duplicate, loader_error
 from kernyard.errors import ArgumentError, KernelError, KernelTimeout, TargetError
 from kernyard.runtime.allocator import Allocator, round_up
 from kernyard.runtime.backend import (
+    FLOAT_MODE,
     Allocation,
     Backend,
     Capabilities,
-    Cost,
     Importer,
     Instance,
+    PortInstance,
     Printer,
     Settings,
 )
@@ -42,18 +43,13 @@ _GRACE_SECONDS = 2.0  # loading a large library may take longer than any of its 
 _UNLOAD_SECONDS = 5.0  # closing must end even where calls have no limit
 
 
-class AgentInstance(Instance):
+class AgentInstance(PortInstance):
     def __init__(self, backend: AgentBackend, number: int, image: Image, importer: Importer) -> None:
         self.backend, self.number, self.image, self.importer = backend, number, image, importer
         self.files: dict[str, str] = {}  # by the name that the worker knows
         self.directory = ""  # where it believes them to be
         self.symbols = b""
         self.copy: str | None = None
-
-    def launch(self, launch: RawLaunch) -> Cost | None:
-        assert self.port is not None
-        self.port.launch(launch)
-        return Cost(seconds=launch.seconds) if launch.is_measured else None
 
     def symbol(self, number: int) -> int:
         return int.from_bytes(self.symbols[8 * number : 8 * number + 8], "little")
@@ -68,6 +64,7 @@ class AgentInstance(Instance):
 
 class AgentBackend(Backend):
     capabilities = Capabilities(survives_crash=True, threads=True, shared_libraries=True, confines=True)
+    launch_options = frozenset([FLOAT_MODE])
     page_size = protocol.GUARD_BYTES  # a multiple of the worker's
 
     def __init__(self, settings: Settings, threads: int, memory: int, max_output: int) -> None:

@@ -102,6 +102,7 @@ class EnclaveBackend(SandboxBackend):
     """`memory` bounds the whole worker. Each enclave's heap is in its options."""
 
     capabilities = Capabilities(survives_crash=True, threads=True, raw_pointers=False)
+    launch_options = frozenset()  # the SDK resets the float mode at each entry
     start_flags = 0  # unconfined: the SDK needs files and the device
 
     def __init__(self, settings: Settings, sdk: Sdk, options: Options, max_output: int) -> None:
