@@ -1,7 +1,7 @@
 import re
 
 import pytest
-from support.manual import run_examples
+from support.manual import require_shown, run_examples
 from support.system import ROOT
 
 
@@ -10,7 +10,20 @@ def test_the_examples_do_what_the_page_says(page, tmp_path):
     run_examples(page, tmp_path)
 
 
-def test_every_link_leads_to_a_file():
-    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
-        for link in re.findall(r"\]\((?!https?:)([\w./-]+\.\w+)(?:#[^)]*)?\)", page.read_text()):
-            assert (page.parent / link).exists(), f"{page.name} links to {link}"
+@pytest.mark.parametrize("printed", [[], ["1"], ["2", "1"], ["1", "2", "3"], ["1", "20"]])
+def test_an_example_that_prints_anything_else_fails(printed):
+    block = "print(1)  # 1\nprint(2)  # the second\n# 2\n"
+    require_shown(block, ["1", "2"])
+    with pytest.raises(AssertionError):
+        require_shown(block, printed)
+
+
+def test_every_link_leads_to_a_file_and_a_heading():
+    for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]:
+        for link, anchor in re.findall(r"\]\((?!https?:)([\w./-]*)(?:#([\w-]+))?\)", page.read_text()):
+            target = page.parent / link if link else page
+            assert target.exists(), f"{page.name} links to {link}"
+            if anchor:
+                headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+                anchors = [re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings]
+                assert anchor in anchors, f"{page.name} links to {link}#{anchor}"

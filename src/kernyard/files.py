@@ -37,7 +37,7 @@ def require_output(path: Path, inputs: Iterable[Path]) -> None:
             for each in inputs:
                 if _is_same(status, each):
                     raise ArgumentError(
-                        f"the output {name} would replace {os.fspath(each)}, which this command reads; "
+                        f"the output {name} would overwrite {os.fspath(each)}, which this command reads; "
                         "choose another name"
                     )
         if _descriptor(name) is None:

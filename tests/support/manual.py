@@ -3,6 +3,7 @@
 import contextlib
 import io
 import re
+from itertools import groupby
 
 from support.system import ROOT
 
@@ -15,16 +16,29 @@ def code_blocks(page, language):
 def run_examples(page, directory):
     """Saves each C block that starts with `// NAME`, then runs the Python blocks in order.
 
-    Each line that they print must stand in the page as a comment. Returns their variables.
+    A block must print what its comments show, and nothing else. Those are the comment lines that follow
+    a `print`, and a comment beside one if it is printed. Returns the blocks' variables.
     """
     for block in code_blocks(page, "c"):
         if name := re.match(r"// (\S+\.\w+)\n", block):
             (directory / name[1]).write_text(block)
     (directory / "examples").symlink_to(ROOT / "examples")
-    blocks, variables, output = code_blocks(page, "python"), {}, io.StringIO()
+    blocks, variables = code_blocks(page, "python"), {}
     assert blocks
-    with contextlib.chdir(directory), contextlib.redirect_stdout(output):
-        exec("\n".join(blocks), variables)
-    for line in output.getvalue().replace(f"{directory}/", "").splitlines():
-        assert f"# {line}" in "\n".join(blocks)
+    for block in blocks:
+        with contextlib.chdir(directory), contextlib.redirect_stdout(output := io.StringIO()):
+            exec(block, variables)
+        require_shown(block, output.getvalue().replace(f"{directory}/", "").splitlines())
     return variables
+
+
+def require_shown(block, printed):
+    """A line that is printed several times in a row may be shown once."""
+    shown, has_printed = [], False
+    for line in block.splitlines():
+        code, _, comment = line.partition("# ")
+        if (line.startswith("# ") and has_printed) or (code.strip() and comment in printed and comment):
+            shown.append(comment)
+        has_printed |= "print(" in code or bool(printed and code.strip())  # a kernel may print too
+    assert printed or not has_printed, f"it printed nothing:\n{block}"
+    assert [line for line, _ in groupby(printed)] == [line for line, _ in groupby(shown)], block

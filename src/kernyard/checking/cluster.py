@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import logging
+import threading
 from collections.abc import Callable
-from concurrent.futures import Executor, Future
+from concurrent.futures import BrokenExecutor, Executor, Future, InvalidStateError
 from contextlib import suppress
 from typing import Any
 
 from kernyard.checking.target import Setup
 from kernyard.errors import TargetError
+
+_WATCH_SECONDS = 1.0
 
 
 class RayExecutor(Executor):
@@ -19,6 +22,10 @@ class RayExecutor(Executor):
     """
 
     def __init__(self, address: str, setup: Setup) -> None:
+        self._running: dict[Future[Any], Any] = {}
+        self._is_closed = threading.Event()
+        self._watcher: threading.Thread | None = None
+        self._gone: str | None = None  # what the tasks need, once no node has it
         try:
             import ray
         except ImportError:
@@ -45,10 +52,23 @@ class RayExecutor(Executor):
         # Tasks that are lost are sent again by the caller, as with any executor.
         self._remote = ray.remote(num_cpus=1, resources=needed, max_retries=0)(_call)
         self._shared: tuple[object, Any] = None, None
-        self._running: dict[Future[Any], Any] = {}
+        self._watcher = threading.Thread(target=self._watch, args=[next(iter(needed), "CPU")], daemon=True)
+        self._watcher.start()
+
+    def _watch(self, resource: str) -> None:
+        """Ray keeps a task waiting for ever, in case a node with its resource joins."""
+        while not self._is_closed.wait(_WATCH_SECONDS) and self._ray.is_initialized():
+            with suppress(Exception):  # if the cluster itself has gone, its tasks fail
+                if not self._ray.cluster_resources().get(resource):
+                    self._gone = f"the last node with {resource} has left the Ray cluster"
+            for future in list(self._running) if self._gone else ():
+                with suppress(InvalidStateError):
+                    future.set_exception(TargetError(self._gone))
 
     def submit(self, function: Callable[..., Any], /, *arguments: Any, **_: Any) -> Future[Any]:
         """The first argument is sent to each node only once."""
+        if self._gone:
+            raise BrokenExecutor(self._gone)
         if arguments[0] is not self._shared[0]:
             self._shared = arguments[0], self._ray.put(arguments[0])
         reference = self._remote.remote(function, self._shared[1], *arguments[1:])
@@ -59,16 +79,17 @@ class RayExecutor(Executor):
         def settle(done: Future[Any]) -> None:
             self._running.pop(future, None)
             result, error = (None, done.exception()) if done.exception() else done.result()
-            if error is None:
-                future.set_result(result)
-            else:
-                future.set_exception(error)
+            with suppress(InvalidStateError):  # it has been given up
+                future.set_result(result) if error is None else future.set_exception(error)
 
         reference.future().add_done_callback(settle)
         return future
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
-        for reference in list(getattr(self, "_running", {}).values()):
+        self._is_closed.set()
+        if self._watcher:  # a call of Ray's after its shutdown would start a cluster
+            self._watcher.join()
+        for reference in list(self._running.values()):
             with suppress(Exception):  # the cluster may have gone
                 self._ray.cancel(reference)
         if self._is_own:

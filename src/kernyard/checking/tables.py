@@ -267,15 +267,12 @@ def _load_plain(text: str, layout: Layout, dtype: np.dtype[Any]) -> NDArray[Any]
         ("after", "U1", (layout.width - columns.stop,)),
         ("spare", "U1", (int(spare),)),
     ]
-    # It reads a path in blocks, and anything else line by line.
-    with (
-        open(os.memfd_create("table"), "w", encoding="utf-8", errors="replace") as file,
-        warnings.catch_warnings(),
-    ):
-        warnings.simplefilter("error")  # before NumPy 2.3, 1.5 is read as an integer with a warning
-        file.write(text)
-        file.flush()
-        try:
+    try:
+        # It reads a path in blocks, and anything else line by line.
+        with open(os.memfd_create("table"), "wb") as file, warnings.catch_warnings():
+            warnings.simplefilter("error")  # before NumPy 2.3, 1.5 is read as an integer with a warning
+            file.write(text.encode())
+            file.flush()
             table = np.loadtxt(
                 f"/proc/self/fd/{file.fileno()}",
                 np.dtype(fields) if has_text or spare else wide,
@@ -287,8 +284,8 @@ def _load_plain(text: str, layout: Layout, dtype: np.dtype[Any]) -> NDArray[Any]
                 ndmin=1 if has_text or spare else 2,
             )
             values = (table["values"] if table.dtype.names else table).astype(dtype, "C", copy=False)
-        except (ValueError, TypeError, Warning):
-            return None
+    except (ValueError, TypeError, OSError, Warning):
+        return None
     has_joined_lines = '"' in text and len(table) != text.rstrip().count("\n") + 2 - first.line
     if has_joined_lines or values.shape[1] != len(columns) or (spare and (table["spare"] != "").any()):
         return None

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-import os
+import sys
+from itertools import chain
 from typing import Annotated, Any
 
 from typer import Argument, Option
 
+from kernyard.build.includes import inputs_of
 from kernyard.build.request import make_request
 from kernyard.cli import options, output
-from kernyard.errors import ArgumentError
+from kernyard.files import require_output, write_whole
 from kernyard.targets.registry import build_file
 
 _ENCLAVES = "Enclaves"
@@ -56,9 +58,6 @@ def command(
     Example: `kernyard build model.c --on sgx --export predict -o model.enclave`
     """
     spec = options.one_target(on)
-    for given in (*files, key, *(building.signature or ()), *(building.library or ())):
-        if given and os.path.exists(given) and os.path.exists(path) and os.path.samefile(given, path):
-            raise ArgumentError(f"-o would overwrite {given}; choose another name")
     names = [name.strip() for text in imports or () for name in text.split(",") if name.strip()]
     chosen = {
         "threads": threads,
@@ -71,15 +70,17 @@ def command(
         "debug": debug or None,
     }
     connect_options: dict[str, Any] = {name: value for name, value in chosen.items() if value is not None}
-    data, facts = build_file(
-        make_request(files, imports=names, **building.keywords()), spec, path, **connect_options
-    )
-    with open(path, "wb") as file:
-        file.write(data)
+    request = make_request(files, imports=names, **building.keywords())
+    require_output(path, chain(filter(None, [key]), inputs_of(request)))
+    data, facts = build_file(request, spec, path, **connect_options)
+    is_piped = output.is_stdout(path)
+    write_whole(path, data)
     if as_json:
-        output.print_json({"image": path, "target": spec, "bytes": len(data), **facts})
+        output.print_json(
+            {"image": path, "target": spec, "bytes": len(data), **facts}, sys.stderr if is_piped else None
+        )
         return output.OK
-    console = output.console()
+    console = output.console(stderr=is_piped)
     console.print(
         output.printable(f"wrote {path} for {spec} ({output.show_bytes(len(data))})"), soft_wrap=True
     )

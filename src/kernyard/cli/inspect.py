@@ -15,6 +15,7 @@ from kernyard.build.request import make_request
 from kernyard.build.saved import saved_image
 from kernyard.build.survey import survey
 from kernyard.cli import options, output
+from kernyard.runtime.access import build_image
 from kernyard.runtime.binder import may_be_omitted
 from kernyard.runtime.scalars import type_name
 from kernyard.signature import extent as extents
@@ -27,7 +28,7 @@ from kernyard.signature.model import (
     Type,
     flatten_array,
 )
-from kernyard.targets.registry import connect
+from kernyard.targets.registry import connect, traits_of
 
 _SHOWN_SYMBOLS = 40
 
@@ -36,12 +37,8 @@ def command(
     files: Annotated[
         list[str], Argument(metavar="FILE...|CAPTURE", help="Sources or binaries, or a capture.")
     ],
-    kernel: Annotated[
-        str | None, Option("--kernel", "-k", metavar="PATTERN", help="Show only the kernels that match.")
-    ] = None,
-    launches: Annotated[
-        str | None, Option(metavar="0,5-9", help="Of a capture: show only these launches.")
-    ] = None,
+    kernel: options.Patterns = None,
+    launches: options.Launches = None,
     extract: Annotated[
         str | None, Option(metavar="DIR", help="Of a capture: write its sources and binaries there.")
     ] = None,
@@ -56,27 +53,28 @@ def command(
 
         return list_capture(files[0], kernel, launches, extract, as_json)
     request = make_request(files, **building.keywords())
-    if (spec := options.one_target(on)) == "host":
+    if traits_of(spec := options.one_target(on)).is_this_machine:
         image = saved_image(request, spec) or survey(request)
     else:
         with connect(spec) as target:
-            image = target._build(request)
+            image = build_image(target, request)
     report = _report(image, kernel)
     if as_json:
         output.print_json(report)
     else:
         _print(report)
-    if kernel is not None and not report["kernels"]:
-        output.print_error(f"no kernel of {request.label} matches {kernel}")
+    if kernel and not report["kernels"]:
+        output.print_error(f"no kernel of {request.label} matches {' or '.join(kernel)}")
         return output.FAILED
     return output.OK
 
 
-def _report(image: Image, pattern: str | None) -> dict[str, Any]:
+def _report(image: Image, patterns: list[str] | None) -> dict[str, Any]:
     interface = image.interface
-    signatures = [interface.signature(name) for name in interface.names if fnmatchcase(name, pattern or "*")]
+    names = [name for name in interface.names if any(fnmatchcase(name, each) for each in patterns or "*")]
+    signatures = [interface.signature(name) for name in names]
     kernels = [_kernel(signature) for signature in signatures if signature]
-    if pattern is not None:
+    if patterns:
         return {"kernels": kernels}
     names: dict[StructType, list[str]] = {}
     for name, struct in interface.structs.items():

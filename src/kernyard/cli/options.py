@@ -13,6 +13,7 @@ from typing import Annotated, Any
 from typer import Option
 
 from kernyard.errors import ArgumentError
+from kernyard.targets.registry import DEFAULT_SPEC
 
 _BUILDING = "Building"
 
@@ -197,7 +198,7 @@ def _including(header: str) -> str:
     return f'#include "{path}"'
 
 
-def target_specs(on: list[str] | None, default: str = "host") -> list[str]:
+def target_specs(on: list[str] | None, default: str = DEFAULT_SPEC) -> list[str]:
     """Commas separate only plain names: a URL or a command runs to the end of its --on."""
     specs = []
     for rest in on or [default]:
@@ -210,7 +211,7 @@ def target_specs(on: list[str] | None, default: str = "host") -> list[str]:
     return [spec for spec in specs if spec]
 
 
-def one_target(on: list[str] | None, default: str = "host") -> str:
+def one_target(on: list[str] | None, default: str = DEFAULT_SPEC) -> str:
     first, *others = target_specs(on, default)
     if others:
         raise ArgumentError(f"--on names {len(others) + 1} targets, but this command takes one")

@@ -38,6 +38,14 @@ def console(stderr: bool = False) -> Console:
     return Console(stderr=stderr, width=width, markup=False, emoji=False, highlight=False)
 
 
+def is_stdout(path: str) -> bool:
+    """Then what the command has to say belongs on stderr."""
+    try:
+        return os.path.samestat(os.stat(path), os.fstat(1))
+    except OSError:
+        return False
+
+
 def printable(text: str) -> str:
     """Text from a kernel or a file, with nothing left in it that a terminal would obey."""
     return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text.replace("\r\n", "\n"))
