@@ -71,8 +71,8 @@ def command(
 
 def _report(image: Image, patterns: list[str] | None) -> dict[str, Any]:
     interface = image.interface
-    names = [name for name in interface.names if any(fnmatchcase(name, each) for each in patterns or "*")]
-    signatures = [interface.signature(name) for name in names]
+    chosen = [name for name in interface.names if any(fnmatchcase(name, each) for each in patterns or "*")]
+    signatures = [interface.signature(name) for name in chosen]
     kernels = [_kernel(signature) for signature in signatures if signature]
     if patterns:
         return {"kernels": kernels}
