@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import io
 import os
 import struct
@@ -33,7 +34,17 @@ _TEXT_NAME = "signatures"
 
 
 def user_flags(request: Request) -> list[str]:
-    return [*(f"-I{d}" for d in request.include), *(f"-D{m}" for m in request.define), *request.flags]
+    # Neither the compiler nor the C library's headers may put code of their own in an import's place.
+    # clang folds functions, such as atoi, that -fno-builtin-NAME does not know.
+    has_known_name = any(hasattr(ctypes.CDLL(None), name) for name in request.imports)
+    opaque = [f"-fno-builtin-{name}" for name in request.imports]
+    opaque += ["-fno-builtin", "-D__NO_INLINE__", "-D__NO_CTYPE"] * has_known_name
+    return [
+        *(f"-I{d}" for d in request.include),
+        *(f"-D{m}" for m in request.define),
+        *request.flags,
+        *opaque,
+    ]
 
 
 @dataclass(frozen=True)
@@ -52,7 +63,7 @@ class Preprocessed:
 
     @cached_property
     def index(self) -> Index:
-        return Index(self.scan)
+        return Index(self.scan, any(flag.startswith("-fsso-struct") for flag in self.request.flags))
 
     def watch(self, watched: Watched) -> None:
         """Notes the headers that the compiler calls the user's, wherever they lie."""
@@ -176,7 +187,7 @@ def preprocess_signatures(toolchain: Toolchain, request: Request, work: str) -> 
 def written_functions(signatures: Preprocessed, available: Container[str]) -> list[str]:
     """The functions in the text of signatures= itself, and those of its headers that are available."""
     index = signatures.index
-    written = [index.labels.get(n, n) for n, chunk in index.functions(None) if chunk.file == _TEXT_NAME]
+    written = [name for name, chunk in index.functions(None) if chunk.file == _TEXT_NAME]
     return [*written, *(name for name, _ in index.functions(available))]
 
 

@@ -7,28 +7,21 @@ import re
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from difflib import get_close_matches
 
-from kernyard.build import cache, declarations, tvm
+from kernyard.build import cache, declarations, exports, tvm
 from kernyard.build.declarations import Preprocessed
 from kernyard.build.elf import Symbols
 from kernyard.build.inputs import Binary, Source, classify, read_binary
 from kernyard.build.interface import Interface
 from kernyard.build.libraries import find_library
 from kernyard.build.request import Request
-from kernyard.build.table import generate_table
+from kernyard.build.table import Adapter, generate_table
 from kernyard.build.toolchain import Toolchain
 from kernyard.build.watched import Watched
 from kernyard.errors import BuildError, LoadError
 from kernyard.signature.encoding import load_signatures
-from kernyard.signature.model import Declarations
-from kernyard.signature.rules import contradicts
-from kernyard.signature.source import Wanted, annotation_count
+from kernyard.signature.source import Wanted
 
-MAX_DEBUG_BYTES = 32 << 20
-_DEBUG_BYTES_BESIDE_SIGNATURES = 1 << 20  # whoever passes signatures= should not wait for more
-_HOOKS = ("ky_init", "ky_fini")
-_NOT_AN_EXPORT = re.compile(r"_Z.*|_init|_fini|ky_init|ky_fini|.*[^\w$].*|\d.*", re.DOTALL)
 _UNDEFINED = re.compile(r"undefined (?:hidden |protected )?(?:reference to [`']|symbol: )([^'\n]+)")
 
 
@@ -101,26 +94,23 @@ def make_parts(
     symbols, offered = _symbols_of(binaries), _symbols_of(libraries)
     from_tvm = tvm.find_exports(binaries, symbols.functions)
     symbols = tvm.offered(symbols, from_tvm)
-    names = _choose_exports(request, symbols, offered, signatures)
+    names = exports.choose_exports(request, symbols, offered, signatures)
     needed = symbols.undefined | offered.undefined
-    imports = [name for name in request.imports if name in needed]
-    for name in request.imports:
-        if name in symbols.functions:
-            raise LoadError(f"imports: {name} is defined by {request.label}; only declare it there")
-    variables = {n: size for n, size in symbols.variables.items() if not _NOT_AN_EXPORT.fullmatch(n)}
+    imports = exports.choose_imports(request, symbols, needed, [text for _, text in compiled if text])
+    variables = {n: size for n, size in symbols.variables.items() if not exports.NOT_AN_EXPORT.fullmatch(n)}
     given = load_signatures(request.declared) if request.declared else {}
-    declared = _declare(
-        Wanted({*names, *imports} - set(given), variables), signatures, compiled, prebuilt, work
-    )
+    wanted = Wanted({*(s for n, s in names.items() if n not in given), *imports} - set(given), variables)
+    declared = exports.declare(wanted, imports, signatures, compiled, prebuilt, libraries, work)
+    adapters = {}
+    for name, symbol in names.items():
+        if symbol != name and symbol in declared.functions:
+            declared.functions[name] = replace(declared.functions[symbol], name=name)
+        if (linked := exports.versioned(symbol, signatures)) != name:
+            adapters[name] = Adapter(linked)
     declared.functions.update(given)
-    for name in imports:
-        problem = declared.functions[name].problem if name in declared.functions else "it has no prototype"
-        if problem:
-            raise BuildError(f"{name} cannot be imported: {problem}; see signatures=")
 
     abi_flags = [flag for flag in request.flags if flag.startswith("-m")]
-    adapters = {}
-    for name in from_tvm.keys() & names:
+    for name in from_tvm.keys() & names.keys():
         entry = from_tvm[name].entry(name, declared.functions.get(name))
         declared.functions[name] = entry.signature
         adapters[name] = tvm.adapter(from_tvm[name].symbol, entry)
@@ -137,7 +127,7 @@ def make_parts(
     static = _symbols_of([binary for binary in binaries if not binary.is_shared])
     shared = _symbols_of([binary for binary in (*binaries, *libraries) if binary.is_shared])
     by_name = {*shared.functions, *shared.variables} - {*static.functions, *static.variables}
-    hooks = [hook for hook in _HOOKS if hook in symbols.functions]
+    hooks = [hook for hook in exports.HOOKS if hook in symbols.functions]
     table = generate_table(interface, hooks, by_name, adapters)
     return Parts(
         request,
@@ -175,57 +165,3 @@ def _compile(
             text.read_ahead(lambda: not compiling.done(), os.path.dirname(output))
     compiling.result()
     return read_binary(output, toolchain.machine), text
-
-
-def _choose_exports(
-    request: Request, symbols: Symbols, offered: Symbols, signatures: Preprocessed | None
-) -> list[str]:
-    names = [name for name in symbols.functions if not _NOT_AN_EXPORT.fullmatch(name)]
-    if signatures:
-        # A header declares more than any one program links; what is written out must exist.
-        declared = declarations.written_functions(signatures, {*offered.functions, *(request.exports or ())})
-        names += [name for name in declared if name not in (*request.imports, *_HOOKS)]
-    if request.exports is None:
-        return list(dict.fromkeys(names))
-    for name in request.exports:
-        if name not in names and name not in offered.functions:
-            near = get_close_matches(name, names, 3)
-            hint = f"did you mean {', '.join(near)}?" if near else 'is it static, or C++ without extern "C"?'
-            raise LoadError(f"exports: {request.label} has no function {name}; {hint}")
-    return list(request.exports)
-
-
-def _declare(
-    wanted: Wanted,
-    signatures: Preprocessed | None,
-    compiled: Sequence[tuple[Binary, Preprocessed | None]],
-    prebuilt: Sequence[Binary],
-    work: str,
-) -> Declarations:
-    """From signatures=, else from the sources, else from DWARF."""
-    declared = signatures.read(wanted, work) if signatures else Declarations()
-    from_sources = Declarations()
-    for binary, text in compiled:
-        if text is None or text.source.language not in ("c", "c++"):
-            continue
-        variables = {
-            name: size for name, size in binary.symbols.variables.items() if name in wanted.variables
-        }
-        found = text.read(Wanted(wanted.functions, variables), work)
-        for name, signature in found.functions.items():
-            given = declared.functions.get(name)
-            if given and name in binary.symbols.functions and contradicts(given, signature):
-                problem = f"signatures= does not match its definition, {signature.text}"
-                declared.functions[name] = replace(given, problem=problem)
-            best = from_sources.functions.get(name)
-            if best and annotation_count(signature) > annotation_count(best):
-                from_sources.functions[name] = signature
-        from_sources.add_missing(found)
-    declared.add_missing(from_sources)
-    limit = _DEBUG_BYTES_BESIDE_SIGNATURES if signatures else MAX_DEBUG_BYTES
-    for member in (member for binary in prebuilt for member in binary.members):
-        functions = {name for name in wanted.functions if name not in declared.functions}
-        own = member.symbols()
-        if functions & own.functions.keys() or own.variables.keys() - declared.variables.keys():
-            declared.add_missing(declarations.read_debug_information(member, functions, own.variables, limit))
-    return declared

@@ -103,6 +103,8 @@ class Toolchain:
         levels = [flag for flag in command if flag.startswith("-O")]
         if self.is_zig and levels[-1:] == ["-O3"] and language in ("c", "c++"):
             command += ["-Xclang", "-O3"]
+        if self.is_zig:  # its driver drops these for a bare-metal target
+            command += [x for flag in flags if flag.startswith("-fno-builtin") for x in ("-Xclang", flag)]
         return [*command, "-x", language]
 
     @property
