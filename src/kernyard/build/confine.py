@@ -85,12 +85,6 @@ def vet_includes(request: Request, known: Iterable[str] = ()) -> list[str]:
     return [*filter(require, known), *looked_for(request, require)]
 
 
-def CompilerGuard(  # noqa: N802
-    own: frozenset[str], _: object, hidden: tuple[str, ...], seconds: float, __: str
-) -> Confinement:
-    return Confinement("candidate", tuple(sorted(own)), hidden, seconds)
-
-
 class _Confiner:
     """The Guard of one build."""
 

@@ -10,6 +10,7 @@ from contextlib import suppress
 
 from kernyard.build import cache
 from kernyard.errors import BuildError
+from kernyard.files import decode_text
 
 _MAX_BYTES = 1 << 24  # of a file that is looked at
 _NOT_FOUND = re.compile(r"error: '?(.+?)(?:: No such file or directory|' file not found)")
@@ -71,21 +72,18 @@ def _in_another_case(path: str) -> str | None:
 
 
 def _in_text(path: str, number: int) -> str | None:
-    import ftfy  # slow to import
-
     try:
         with open(path, "rb") as file:
             data = file.read(_MAX_BYTES)
-        if problem := unreadable_encoding(data):
-            return f"{path} {problem}"
-        text, encoding = ftfy.guess_bytes(data)
-    except (OSError, UnicodeError):
+    except OSError:
         return None
-    text = re.sub(r"\r\n?", "\n", text.removeprefix("\ufeff"))
+    if problem := unreadable_encoding(data):
+        return f"{path} {problem}"
+    text = re.sub(r"\r\n?", "\n", decode_text(data))
     lines = _NO_CODE.sub(lambda found: "\n" * found[0].count("\n"), text).split("\n")
     line = lines[number - 1] if 0 < number <= len(lines) else ""
     if stray := next((character for character in line if character in _STRAYS), None):
         return f"line {number} of {path} has {_STRAYS[stray]}"
-    if not line.isascii() and not encoding.startswith("utf"):
+    if any(character.encode() not in data for character in line):
         return f"line {number} of {path} has a letter in an encoding like Windows-1252; save it as UTF-8"
     return None

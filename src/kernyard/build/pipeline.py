@@ -5,31 +5,24 @@ from __future__ import annotations
 import os
 import re
 from contextlib import suppress
-from contextvars import ContextVar
-from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from kernyard.build import cache
 from kernyard.build.entries import cached
 from kernyard.build.entries import progress as progress
 from kernyard.build.image import Image, Linker, read_image, write_manifest
-from kernyard.build.request import Confinement, Request
+from kernyard.build.request import Request
 from kernyard.build.toolchain import Toolchain
 from kernyard.errors import BuildError, LoadError
 
 if TYPE_CHECKING:
     from kernyard.build.watched import Watched
 
-guard: ContextVar[Confinement | None] = ContextVar("guard", default=None)
-
 _NEEDS_NEWER_COMPILER = r"error.*(__bf16|_Float16)|no C\+\+ compiler|cc1plus"
 _NAMES_NO_PATH = ("-D", "-O", "-g", "-m", "-std")
 
 
 def build(request: Request, toolchain: Toolchain, linker: Linker) -> Image:
-    if guard.get():
-        request = replace(request, confinement=guard.get())
-
     def make(directory: str, watched: Watched) -> None:
         try:
             return _build(request, toolchain, linker, directory, watched)

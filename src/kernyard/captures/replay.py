@@ -259,7 +259,7 @@ class Replayer:
 
 def own_request(launch: StoredLaunch, is_trusted: bool) -> Request:
     """What builds the code that was captured. Raises CaptureError."""
-    return launch.units_request() or request_of(launch)
+    return launch.units_request() or request_of(launch, is_trusted)
 
 
 def _load_own(target: Target, request: Request) -> Module:

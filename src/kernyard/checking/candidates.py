@@ -14,7 +14,7 @@ from kernyard.build.confine import is_header
 from kernyard.build.image import Image
 from kernyard.build.includes import looked_for
 from kernyard.build.installation import is_within_any
-from kernyard.build.request import LANGUAGES, Confinement, Files, Request, make_request
+from kernyard.build.request import LANGUAGES, Files, Request, make_request
 from kernyard.build.watched import plain_path
 from kernyard.errors import ArgumentError, LoadError
 from kernyard.verdicts.replacements import make_replacement
@@ -33,7 +33,7 @@ class Candidate:
 
 
 @dataclass(frozen=True)
-class Parcel:
+class Bundle:
     """A candidate or a reference with the contents of its files, by absolute path."""
 
     request: Request
@@ -76,14 +76,16 @@ def list_candidates(given: object, options: Mapping[str, Any], hidden: Sequence[
     return [make_candidate(files, options, number) for number, files in enumerate(listed)]
 
 
-def pack(candidate: Candidate, hidden: Sequence[str] = (), is_trusted: bool = False) -> Parcel:
+def pack(candidate: Candidate, hidden: Sequence[str] = (), is_trusted: bool = False) -> Bundle:
     """Raises LoadError. signatures= is about the reference: a candidate is held to its own prototype."""
     request = make_request(candidate.files, **candidate.options)
     if not is_trusted:
         request = replace(request, signatures=None, header=None)
     named = [file for file in (*request.files, request.header) if isinstance(file, str)]
     readable = [os.path.realpath(path) for path in (*map(os.path.dirname, named), *request.include)]
-    if any(os.path.realpath(path) in hidden for path in named):  # the reference is tuned against itself
+    if all(
+        isinstance(file, str) and os.path.realpath(file) in hidden for file in request.files
+    ):  # the reference is tuned against itself
         hidden = ()
     found = looked_for(request, lambda path: is_trusted or _may_include(path, readable, hidden))
     contents: dict[str, bytes] = {}
@@ -91,7 +93,7 @@ def pack(candidate: Candidate, hidden: Sequence[str] = (), is_trusted: bool = Fa
     for path in dict.fromkeys([*named, *map(plain_path, filter(os.path.isfile, found))]):
         contents[path] = _read(path, room)
         room -= len(contents[path])
-    return Parcel(request, candidate.kernel, contents, is_trusted)
+    return Bundle(request, candidate.kernel, contents, is_trusted)
 
 
 def _read(path: str, limit: int) -> bytes:
@@ -109,48 +111,29 @@ def _may_include(path: str, readable: Sequence[str], hidden: Sequence[str]) -> b
     return is_header(real) and not is_within_any(real, hidden) and is_within_any(real, readable)
 
 
-def reference_files(reference: Parcel, image: Image, kernel: str) -> tuple[str, ...]:
+def reference_files(reference: Bundle, image: Image, kernel: str) -> tuple[str, ...]:
     """The included files that hold the reference's kernel, by their real paths where it was packed."""
     copies = os.path.realpath(cache.entry("files", reference.digest))
     return tuple(path.removeprefix(copies) for path in image.inputs.bodies.get(kernel, ()))
 
 
-def request_for(
-    parcel: Parcel, *, hidden: Sequence[str], seconds: float, is_trusted: bool, target_confines: bool
-) -> Request:
-    """What builds it on this machine, with a compiler that can read only what belongs to it.
-
-    A target that does not confine runs only what is trusted, so there trust does not open the reference.
-    """
-    request, paths = unpack(parcel)
-    own = tuple(sorted(map(os.path.realpath, paths)))
-    if parcel.is_trusted:
-        confinement = request.confinement or Confinement("trusted")
-    elif is_trusted:
-        confinement = Confinement("trusted", own, () if target_confines else tuple(hidden))
-    else:
-        confinement = Confinement("candidate", own, tuple(hidden), seconds)
-    return replace(request, is_disposable=True, confinement=confinement)
-
-
-def unpack(parcel: Parcel) -> tuple[Request, list[str]]:
+def unpack(bundle: Bundle) -> tuple[Request, list[str]]:
     """Its request and its files on this machine: the originals if they are here, else copies."""
-    if all(_has_content(path, data) for path, data in parcel.contents.items()):
-        given = parcel.request.confinement or Confinement("trusted")
-        return replace(parcel.request, confinement=given), list(parcel.contents)
-    root = cache.entry("files", parcel.digest)
-    for path, data in parcel.contents.items():
+    if all(_has_content(path, data) for path, data in bundle.contents.items()):
+        return bundle.request, list(bundle.contents)
+    root = cache.entry("files", bundle.digest)
+    for path, data in bundle.contents.items():
         if not _has_content(root + path, data):
             cache.write(root + path, data)
     cache.use(root)
-    request = parcel.request
+    request = bundle.request
     moved = replace(
         request,
         files=tuple(root + file if isinstance(file, str) else file for file in request.files),
         header=request.header and root + request.header,
         include=(*(root + directory for directory in request.include), *request.include),
     )
-    return moved, [root + path for path in parcel.contents]
+    return moved, [root + path for path in bundle.contents]
 
 
 def _has_content(path: str, data: bytes) -> bool:

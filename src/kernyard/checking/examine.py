@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from kernyard.build.confine import require_confinement
-from kernyard.checking.candidates import Parcel
+from kernyard.checking.candidates import Bundle, reference_files
 from kernyard.checking.target import CheckTarget, Setup, sharing_machine
 from kernyard.errors import ArgumentError, BuildError, KernelError, LoadError
 from kernyard.runtime.backend import Cost
@@ -44,19 +44,22 @@ class Answers(NamedTuple):
     longest: float  # seconds of the slowest call, by this machine's clock
 
 
-def describe(setup: Setup, parcel: Parcel | None) -> tuple[Signature | None, bool]:
-    """The parcel's signature, and whether the target counts instructions."""
+def describe(setup: Setup, bundle: Bundle | None) -> tuple[Signature | None, bool, tuple[str, ...]]:
+    """The bundle's signature, whether the target counts instructions, and the headers with the kernel."""
     with CheckTarget(setup, REFERENCE_TIMEOUT) as opened, sharing_machine():
         if not setup.is_trusted:
             require_confinement()
-        signature = opened.build(parcel)[1] if parcel else None
-        return signature, opened.target.capabilities.counts_instructions
+        counts_instructions = opened.target.capabilities.counts_instructions
+        if bundle is None:
+            return None, counts_instructions, ()
+        image, signature = opened.build(bundle)
+        return signature, counts_instructions, reference_files(bundle, image, signature.name)
 
 
-def run_reference(setup: Setup, parcel: Parcel, cases: Sequence[Case]) -> Answers:
+def run_reference(setup: Setup, bundle: Bundle, cases: Sequence[Case]) -> Answers:
     found, costs, longest = [], [], 0.0
     with CheckTarget(setup, REFERENCE_TIMEOUT) as opened, sharing_machine():
-        image, own = opened.build(parcel, cases[0].signature)
+        image, own = opened.build(bundle, cases[0].signature)
         with opened.running(image, own, is_reference=True) as kernel:
             for case in cases:
                 start = time.monotonic()
@@ -67,12 +70,12 @@ def run_reference(setup: Setup, parcel: Parcel, cases: Sequence[Case]) -> Answer
     return Answers(found, costs, longest)
 
 
-def examine(job: Job, parcel: Parcel) -> Verdict:
+def examine(job: Job, bundle: Bundle) -> Verdict:
     """Raises TargetError for what is no fault of the candidate's."""
     with CheckTarget(job.setup, job.timeout) as opened, sharing_machine():
         try:
-            image, own = opened.build(parcel, job.signature)
-            with opened.running(image, own, parcel.is_trusted) as kernel:
+            image, own = opened.build(bundle, job.signature)
+            with opened.running(image, own, bundle.is_trusted) as kernel:
                 generation = opened.target.generation
                 verdict = _try_cases(job, kernel)
         except CANDIDATES_FAULT as error:

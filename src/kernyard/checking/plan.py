@@ -15,7 +15,7 @@ import numpy as np
 
 from kernyard.build import cache
 from kernyard.captures.replay import own_request
-from kernyard.checking.candidates import Candidate, Parcel, make_candidate, pack
+from kernyard.checking.candidates import Bundle, Candidate, make_candidate, pack
 from kernyard.checking.dispatch import dispatch, run_one
 from kernyard.checking.examine import (
     CANDIDATES_FAULT,
@@ -77,7 +77,7 @@ class Question:
 class Prepared(NamedTuple):
     job: Job
     key: str  # of all in the job that a result depends on
-    reference: Parcel | None  # if it runs on the target
+    reference: Bundle | None  # if it runs on the target
     counts_instructions: bool
     reference_instructions: int | None
 
@@ -85,23 +85,24 @@ class Prepared(NamedTuple):
 def prepare(
     question: Question, setup: Setup, candidates: Sequence[Candidate], executor: Executor, seed: int
 ) -> Prepared:
-    reference, parcel, longest, costs, extra = question.reference, None, 0.0, [], list[Case]()
+    reference, bundle, longest, costs, extra = question.reference, None, 0.0, [], list[Case]()
     if reference.files is not None:
-        parcel = pack(make_candidate(reference.files, question.load_options), is_trusted=True)
-    signature, counts_instructions = run_one(executor, describe, setup, parcel)
+        bundle = pack(make_candidate(reference.files, question.load_options), is_trusted=True)
+    signature, counts_instructions, headers = run_one(executor, describe, setup, bundle)
+    setup = replace(setup, hidden=(*setup.hidden, *headers))
     if reference.launches:
         if question.arguments or question.sweep:
             raise ArgumentError("a capture has its own arguments, so none can be given or swept")
-        signature, parcel = reference.launches[0].signature, _captured_code(reference, setup)
-        cases, extra = _captured_cases(reference, setup, parcel, executor)
+        signature, bundle = reference.launches[0].signature, _captured_code(reference, setup)
+        cases, extra = _captured_cases(reference, setup, bundle, executor)
         longest = max(launch.seconds or 0 for launch in reference.launches)
     else:
         signature = signature or _usual_signature(setup, candidates, executor)
         drawn = draw_inputs(signature, question.arguments, question.sweep, seed)
-        if parcel:
+        if bundle:
             try:
                 inputs = [each.case for each in (*drawn, drawn[0])]
-                expected, costs, longest = run_one(executor, run_reference, setup, parcel, inputs)
+                expected, costs, longest = run_one(executor, run_reference, setup, bundle, inputs)
             except KernelError as error:
                 raise ArgumentError(f"the reference fails with seed {seed}: {error}") from None
         else:
@@ -129,26 +130,26 @@ def prepare(
     settings = replace(setup, target=setup.spec), signature.text, question.tolerance, question.timeout
     timed_costs = [cost for case, cost in zip(cases, costs, strict=False) if any(case is t for t in timed)]
     instructions = median_cost(timed_costs).instructions if timed_costs else None
-    if reference.launches and parcel:  # it is timed beside the candidates, if it works on the target
-        verdict = run_one(executor, examine, job, parcel)
-        parcel, instructions = (
-            (parcel, verdict.cost and verdict.cost.instructions) if verdict else (None, None)
+    if reference.launches and bundle:  # it is timed beside the candidates, if it works on the target
+        verdict = run_one(executor, examine, job, bundle)
+        bundle, instructions = (
+            (bundle, verdict.cost and verdict.cost.instructions) if verdict else (None, None)
         )
     return Prepared(
-        job, cache.key(settings, data, cache.own_version()), parcel, counts_instructions, instructions
+        job, cache.key(settings, data, cache.own_version()), bundle, counts_instructions, instructions
     )
 
 
-def _captured_code(reference: Reference, setup: Setup) -> Parcel | None:
+def _captured_code(reference: Reference, setup: Setup) -> Bundle | None:
     launch = reference.launches[0]
     with suppress(CaptureError):
         if not (request := own_request(launch, setup.is_trusted)).imports:
-            return Parcel(request, launch.kernel, {}, is_trusted=True)
+            return Bundle(request, launch.kernel, {}, is_trusted=True)
     return None
 
 
 def _captured_cases(
-    reference: Reference, setup: Setup, code: Parcel | None, executor: Executor
+    reference: Reference, setup: Setup, code: Bundle | None, executor: Executor
 ) -> tuple[list[Case], list[Case]]:
     """One for each distinct launch; and those that repeat a launch, which are therefore not timed."""
     pairs = captured_cases(reference.launches)

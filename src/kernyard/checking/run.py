@@ -14,7 +14,7 @@ from typing import Any
 
 from kernyard.build import cache
 from kernyard.build.request import Request
-from kernyard.checking.candidates import Candidate, Parcel, pack
+from kernyard.checking.candidates import Bundle, Candidate, pack
 from kernyard.checking.dispatch import dispatch
 from kernyard.checking.examine import examine, verdict_of_fault
 from kernyard.checking.journal import Journal, decode_verdict, encode_verdict
@@ -138,14 +138,14 @@ class _Check:
             resumed=self._resumed,
         )
 
-    def _parcel_again(self, number: int) -> Parcel:
+    def _bundle_again(self, number: int) -> Bundle:
         """A file that has gone since it was examined fails to build when it is timed."""
         if number == _REFERENCE and self._plan.reference:
             return self._plan.reference
         try:
-            return pack(self._candidates[number], self._run.setup.hidden)
+            return pack(self._candidates[number], self._plan.job.setup.hidden)
         except LoadError:
-            return Parcel(Request(()), None, {})
+            return Bundle(Request(()), None, {})
 
     def _examine_all(self) -> None:
         self._run.progress("checking", 0, len(self._candidates))
@@ -162,16 +162,16 @@ class _Check:
             if number and self._run.seconds is not None and time.monotonic() - start > self._run.seconds:
                 return
             try:
-                parcel = pack(self._candidates[number], self._run.setup.hidden)
+                bundle = pack(self._candidates[number], self._plan.job.setup.hidden)
             except LoadError as error:
                 self._settle(number, verdict_of_fault(error))
                 continue
-            key = cache.key(self._plan.key, parcel.digest)
+            key = cache.key(self._plan.key, bundle.digest)
             if stored := self._journal.get(key):
                 self._resumed += 1
                 self._settle(number, decode_verdict(stored))
             else:
-                yield (number, key), (self._plan.job, parcel)
+                yield (number, key), (self._plan.job, bundle)
 
     def _settle(self, number: int, verdict: Verdict) -> None:
         self.verdicts[number] = verdict
@@ -227,12 +227,12 @@ class _Check:
 
         def tasks() -> Iterator[tuple[tuple[Sequence[int], str], tuple[Any, ...]]]:
             for group in groups:
-                parcels = [self._parcel_again(number) for number in group]
-                key = cache.key(self._plan.key, stage, [parcel.digest for parcel in parcels])
+                bundles = [self._bundle_again(number) for number in group]
+                key = cache.key(self._plan.key, stage, [bundle.digest for bundle in bundles])
                 if data := self._journal.get(key):
                     stored.append((group, _decode_timings(data)))
                 else:
-                    yield (group, key), (self._plan.job, parcels)
+                    yield (group, key), (self._plan.job, bundles)
 
         self._run.progress(stage, 0, len(groups))
         window = 1 if isinstance(self._executor, ProcessPool) else None  # one machine times one at a time

@@ -11,12 +11,11 @@ from dataclasses import dataclass, replace
 from functools import cache as remember
 from typing import Any, Self
 
-from kernyard.build import cache, pipeline
-from kernyard.build.confine import CompilerGuard
+from kernyard.build import cache
 from kernyard.build.image import Image
-from kernyard.build.request import Request
+from kernyard.build.request import Confinement, Request
 from kernyard.build.units import UnitsRequest
-from kernyard.checking.candidates import Parcel, unpack
+from kernyard.checking.candidates import Bundle, unpack
 from kernyard.errors import ArgumentError
 from kernyard.runtime.access import backend_of, load_image, start_afresh
 from kernyard.runtime.backend import is_muted
@@ -45,6 +44,21 @@ class Setup:
     def is_one_device(self) -> bool:
         """Whether all tasks share one memory, which takes one connection at a time."""
         return isinstance(self.target, Target) or traits_of(self.target).is_one_device
+
+    def request_for(self, bundle: Bundle, target_confines: bool = True) -> Request:
+        """What builds it on this machine, with a compiler that can read only what belongs to it.
+
+        A target that does not confine runs only what is trusted, so there trust does not open the reference.
+        """
+        request, paths = unpack(bundle)
+        own = tuple(sorted(map(os.path.realpath, paths)))
+        if bundle.is_trusted:
+            confinement = request.confinement or Confinement("trusted")
+        elif self.is_trusted:
+            confinement = Confinement("trusted", own, () if target_confines else self.hidden)
+        else:
+            confinement = Confinement("candidate", own, self.hidden, self.build_timeout)
+        return replace(request, is_disposable=True, confinement=confinement)
 
 
 @remember
@@ -85,26 +99,6 @@ def owning_machine() -> Iterator[None]:
         yield
 
 
-@contextmanager
-def confined(setup: Setup, parcel: Parcel) -> Iterator[Request]:
-    """Gives the parcel's request. Whatever is built meanwhile can read only what belongs to it."""
-    request, paths = unpack(parcel)
-    request = replace(request, is_disposable=True)
-    if parcel.is_trusted or setup.is_trusted:
-        yield request
-        return
-    libraries = [path for path in request.libraries if os.path.isabs(path)]
-    own = frozenset(map(os.path.realpath, (*paths, *libraries, *request.files_in_flags())))
-    directories = (*request.include, *request.directories_after("-I", "-L"), *map(os.path.dirname, libraries))
-    with cache.work_directory() as temporary:
-        guard = CompilerGuard(own, directories, setup.hidden, setup.build_timeout, temporary)
-        token = pipeline.guard.set(guard)
-        try:
-            yield request
-        finally:
-            pipeline.guard.reset(token)
-
-
 class CheckTarget(AbstractContextManager["CheckTarget"]):
     def __init__(self, setup: Setup, timeout: float) -> None:
         self._setup, self._timeout = setup, timeout
@@ -137,21 +131,21 @@ class CheckTarget(AbstractContextManager["CheckTarget"]):
     def __exit__(self, *exception: object) -> None:
         self._opened.close()
 
-    def build(self, parcel: Parcel, like: Signature | None = None) -> tuple[Image, Signature]:
+    def build(self, bundle: Bundle, like: Signature | None = None) -> tuple[Image, Signature]:
         """The kernel must fit `like`, unless it is the reference's own."""
         setup = self._setup
         # --kernel names the reference's kernel, which candidates may follow or not.
         originals = [name for name in (setup.kernel, like and like.name) if isinstance(name, str)]
-        with confined(setup, parcel) as request:
-            if setup.units and not isinstance(request, UnitsRequest):
-                request = setup.units.around(request)
-            known = {name: like for name in originals if like}
-            image = build_in_place_of(backend_of(self.target), request, parcel.kernel, known)
+        request = setup.request_for(bundle, self.target.capabilities.confines)
+        if setup.units and not isinstance(request, UnitsRequest):
+            request = setup.units.around(request)
+        known = {name: like for name in originals if like}
+        image = build_in_place_of(backend_of(self.target), request, bundle.kernel, known)
         present = [name for name in originals if name in image.interface.names]
         name = (*present, *originals[::-1], "that is its only one")[0]
-        signature = choose_replacement(image, parcel.kernel, name, like)
+        signature = choose_replacement(image, bundle.kernel, name, like)
         if like:
-            pair_parameters(like, signature, is_same_code=parcel.is_trusted)
+            pair_parameters(like, signature, is_same_code=bundle.is_trusted)
         return image, signature
 
     @contextmanager

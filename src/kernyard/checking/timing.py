@@ -20,7 +20,7 @@ from typing import Any, NamedTuple
 
 from kernyard.build.image import Image
 from kernyard.build.request import Request
-from kernyard.checking.candidates import Parcel
+from kernyard.checking.candidates import Bundle
 from kernyard.checking.examine import CANDIDATES_FAULT, MISDEEDS, Job, varied, verdict_of_fault
 from kernyard.checking.target import CheckTarget, machine_name, owning_machine, sharing_machine
 from kernyard.errors import KernelError
@@ -50,18 +50,18 @@ class _RejectedError(Exception):
         self.verdict = verdict
 
 
-def time_in_turns(job: Job, parcels: Sequence[Parcel]) -> Timings:
-    results: list[list[float] | Verdict] = [[] for _ in range(len(parcels) + 1)]
+def time_in_turns(job: Job, bundles: Sequence[Bundle]) -> Timings:
+    results: list[list[float] | Verdict] = [[] for _ in range(len(bundles) + 1)]
     turns: dict[int, Callable[[], float]] = {}
     with CheckTarget(job.setup, job.timeout) as opened:
         with sharing_machine():
-            for number, parcel in enumerate(parcels):
+            for number, bundle in enumerate(bundles):
                 try:
-                    turns[number] = _Timed(job, opened, parcel).take_turn
+                    turns[number] = _Timed(job, opened, bundle).take_turn
                 except CANDIDATES_FAULT as error:
                     results[number] = verdict_of_fault(error)
             with suppress(*CANDIDATES_FAULT):  # a target for another language than C
-                turns[len(parcels)] = partial(_empty_turn, job, opened, *_build_empty(job, opened))
+                turns[len(bundles)] = partial(_empty_turn, job, opened, *_build_empty(job, opened))
         with owning_machine():
             start = time.monotonic()
             for done in range(1, ROUNDS + 1):
@@ -71,7 +71,7 @@ def time_in_turns(job: Job, parcels: Sequence[Parcel]) -> Timings:
                     except _RejectedError as rejected:
                         results[number] = rejected.verdict
                         del turns[number]
-                each = (time.monotonic() - start) / len(parcels)
+                each = (time.monotonic() - start) / len(bundles)
                 if any(done >= rounds and each > seconds for rounds, seconds in _ENOUGH):
                     break
     empty = results.pop()
@@ -92,10 +92,10 @@ def _time_calls(calls: Sequence[Callable[[], Cost]], is_first_valid: bool) -> tu
 
 
 class _Timed:
-    def __init__(self, job: Job, opened: CheckTarget, parcel: Parcel) -> None:
+    def __init__(self, job: Job, opened: CheckTarget, bundle: Bundle) -> None:
         self._job, self._opened = job, opened
-        self._image, self._own = opened.build(parcel, job.signature)
-        self._is_reference = parcel.is_trusted
+        self._image, self._own = opened.build(bundle, job.signature)
+        self._is_reference = bundle.is_trusted
         self._warm_up = job.warm_up
         self._has_endured = False
 
@@ -145,7 +145,7 @@ def _memories(case: Case) -> list[Any]:
 def _build_empty(job: Job, opened: CheckTarget) -> tuple[Image, Signature]:
     parameters = ", ".join(f"unsigned char a{i}[{x.size}]" for i, x in enumerate(_memories(job.timed[0])))
     source = f"void empty({parameters or 'void'}) {{}}".encode()
-    return opened.build(Parcel(Request((source,), exports=("empty",)), "empty", {}, is_trusted=True))
+    return opened.build(Bundle(Request((source,), exports=("empty",)), "empty", {}, is_trusted=True))
 
 
 def _empty_turn(job: Job, opened: CheckTarget, image: Image, signature: Signature) -> float:

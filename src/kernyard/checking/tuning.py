@@ -19,8 +19,8 @@ from kernyard.build.parts import Parts
 from kernyard.build.pipeline import build
 from kernyard.build.request import LANGUAGES
 from kernyard.build.toolchain import native_toolchain
-from kernyard.checking.candidates import Candidate, Parcel, pack
-from kernyard.checking.target import Setup, confined
+from kernyard.checking.candidates import Bundle, Candidate, pack
+from kernyard.checking.target import Setup
 from kernyard.errors import ArgumentError
 from kernyard.files import write_whole
 
@@ -100,8 +100,8 @@ def _words(flags: Any) -> list[str]:
 
 def _check_macros(base: Candidate, names: Sequence[str]) -> None:
     """Either mistake would give variants that are all the same."""
-    parcel = pack(base, is_trusted=True)
-    texts = [*parcel.contents.values(), *(file for file in parcel.request.files if isinstance(file, bytes))]
+    bundle = pack(base, is_trusted=True)
+    texts = [*bundle.contents.values(), *(file for file in bundle.request.files if isinstance(file, bytes))]
     text = b"\n".join(texts).decode("latin-1")
     for name in names:
         word = re.escape(name)
@@ -149,12 +149,12 @@ def require_unedited(path: str) -> None:
 
 
 def write_winner(winner: Candidate, path: str, setup: Setup) -> None:
-    parcel = pack(winner, setup.hidden)
+    bundle = pack(winner, setup.hidden)
     if path.endswith(".o"):
-        with confined(setup, parcel) as request:
-            contents = Path(build(request, native_toolchain(), _ObjectKeeper()).path(_OBJECT)).read_bytes()
+        image = build(setup.request_for(bundle), native_toolchain(), _ObjectKeeper())
+        contents = Path(image.path(_OBJECT)).read_bytes()
     else:
-        contents = _source(parcel, os.path.dirname(os.path.abspath(path)))
+        contents = _source(bundle, os.path.dirname(os.path.abspath(path)))
     write_whole(path, contents + _stamp(contents))
 
 
@@ -173,9 +173,9 @@ class _ObjectKeeper:
         return {}
 
 
-def _source(parcel: Parcel, directory: str) -> bytes:
+def _source(bundle: Bundle, directory: str) -> bytes:
     """With the macros in front, and its headers named from `directory`."""
-    request = parcel.request
+    request = bundle.request
     flags = shlex.join(request.flags).replace("*/", "* /")
     lines = [f"{_MARK}{f', with the flags {flags}' if flags else ''}. */"]
     for name, equals, value in (macro.partition("=") for macro in request.define):
@@ -187,12 +187,12 @@ def _source(parcel: Parcel, directory: str) -> bytes:
     def moved(match: re.Match[bytes]) -> bytes:
         places = (os.path.dirname(file), *request.include)
         paths = (os.path.normpath(os.path.join(place, os.fsdecode(match[2]))) for place in places)
-        path = next((path for path in paths if path in parcel.contents), None)
+        path = next((path for path in paths if path in bundle.contents), None)
         return (
             match[0]
             if path is None
             else b'%s"%s"' % (match[1], os.fsencode(os.path.relpath(path, directory)))
         )
 
-    text = parcel.contents[file].removeprefix(b"\xef\xbb\xbf")
+    text = bundle.contents[file].removeprefix(b"\xef\xbb\xbf")
     return head + re.sub(rb'(#[ \t]*include[ \t]*)"([^"\n]+)"', moved, text)

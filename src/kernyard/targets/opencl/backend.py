@@ -61,9 +61,7 @@ class OpenclBackend(Backend):
             return build_image(request, self.device, self._compile)
         [seen] = load_signatures(request.seen).values()
         if not request.files:
-            return Image(
-                cache.key(request), request, Interface.of({seen.name: seen}, (), (), {}, 0), {}, {}, {}
-            )
+            return Image(cache.key(request), request, Interface.of({seen.name: seen}, (), (), {}, 0), {}, {})
         image = build_image(
             request, self.device, lambda own: self._compile(request.program_with(own.units[0]))
         )
