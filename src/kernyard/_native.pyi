@@ -2,12 +2,14 @@
 
 from array import array
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar, TypeVarTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 _Bytes: TypeAlias = NDArray[np.uint8]
+_Arguments = TypeVarTuple("_Arguments")
+_Result = TypeVar("_Result")
 
 def set_intercepting(is_on: bool, /) -> None:
     """While on, every call goes through Python."""
@@ -127,7 +129,7 @@ class HostPort(Port):
 
     def symbol(self, number: int, /) -> int: ...
     def close(self) -> None:
-        """Runs ky_fini and unloads, as soon as no call is running."""
+        """Runs ky_fini and unloads. No call may be running."""
 
 class Zone:
     """A worker's shared memory. It takes over the descriptor."""
@@ -181,6 +183,12 @@ class StreamChannel:
         on_transfer: Callable[[bool, int, int], None],
         /,
     ) -> StreamChannel: ...
+    @property
+    def is_running(self) -> int:
+        """Whether a worker runs, and every request so far has had its reply."""
+
+    is_cancelled: int  # another thread sets it to end every wait, as a lost link would
+
     def begin(self, arena_address: int, arena_size: int, most_bytes: int, pointer_size: int, /) -> None:
         """Once a worker has been started."""
 
@@ -206,27 +214,62 @@ class StreamPort(Port):
         """StreamChannel.land sends and runs it."""
 
 class Gate:
-    """A fair, re-entrant lock that C can take too. It admits everyone unless exclusive."""
+    """A fair, re-entrant lock on a target, which C takes and gives back. Unless exclusive, it admits all.
 
-    def __new__(cls, is_exclusive: bool, /) -> Gate: ...
+    It needs the methods _wait_for_queue, _wait_for_turn, _prepare and notice from its subclass.
+    """
+
+    is_exclusive: bool
+    is_ready: bool  # whether a call may skip `_prepare`. C clears it, and `notice` sets it again.
+    is_cut: bool  # `run` ended with an exception that is neither a kernyard Error nor an import's
+    @property
+    def is_busy(self) -> bool:
+        """Whether the owner is in `run`, and not in an import. It cannot enter again meanwhile."""
+
     @property
     def depth(self) -> int: ...
     @property
     def waiters(self) -> int: ...
-    def enter(self) -> None: ...
-    def leave(self) -> None: ...
-    def detour(self, is_on: bool, /) -> None:
-        """Counts reasons for calls to go through Python."""
+    @property
+    def owner(self) -> int:
+        """A thread's identifier, or 0."""
 
-    def after_fork(self) -> None: ...
+    @property
+    def queued(self) -> list[Any]:
+        """While this has items, a use waits for the queue first."""
+
+    def __enter__(self) -> Any:
+        """Takes the gate, and gives what `_prepare` does."""
+
+    def __exit__(self, *exception: object) -> None:
+        """Calls `notice`, and gives the gate back."""
+
+    def hold(self, function: Callable[[*_Arguments], _Result], /, *arguments: *_Arguments) -> _Result:
+        """Calls it as inside `with`, but without `_prepare`."""
+
+    def run(self, method: Callable[[*_Arguments], _Result], /, *arguments: *_Arguments) -> _Result:
+        """Calls a method of the backend, inside the gate."""
+
+    def run_import(self, function: Callable[..., None], /, *arguments: Any) -> None:
+        """From within `run`: calls the user's code."""
+
+    def notice(self, error: BaseException | None) -> None: ...
+    def _take_turn(self, seconds: float, /) -> bool: ...
+    def _forget_threads(self) -> None:
+        """In the child of a fork. `queued` becomes a new list."""
 
 class Route:
     def __init__(self, gate: Gate, space: object, /) -> None: ...
-    port: Port | None
-    is_open: bool
+    @property
+    def port(self) -> Port | None: ...
+    @property
+    def is_open(self) -> bool: ...
+    def _open(self, port: Port | None, lifetime: Lifetime, /) -> None: ...
+    def _shut(self) -> None: ...
 
 class Lifetime:
     is_alive: bool
+    epoch: Any
 
 class Handle:
     def __init__(

@@ -120,7 +120,7 @@ class Recording:
             return None
         if loaded not in self._code:
             self._code[loaded] = store_code(self.path, loaded.image, loaded.session.backend)
-        inherited = getattr(_native, "float_mode", int)() if settings.traits.in_this_process else 0
+        inherited = _native.float_mode() if settings.traits.in_this_process else 0
         pending.record |= {
             "kind": settings.traits.language,
             "kernel": kernel.name,

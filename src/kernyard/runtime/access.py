@@ -45,7 +45,7 @@ def load_image(target: Target, image: Image, imports: Mapping[str, Callable[...,
 def start_afresh(target: Target) -> None:
     """Erases all that earlier kernels left on the target. It restarts at its next use."""
     with target._session as backend:
-        backend.wipe()
+        target._session.run(backend.wipe)
         backend.is_down = True
 
 

@@ -9,7 +9,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,9 +17,6 @@ from numpy.typing import NDArray
 from kernyard._native import Port, RawLaunch
 from kernyard.build.image import Image
 from kernyard.build.request import Request
-
-if TYPE_CHECKING:
-    from kernyard.runtime.loaded import LoadedModule
 
 Bytes: TypeAlias = NDArray[np.uint8]
 
@@ -92,8 +89,8 @@ class Instance(ABC):
 
     port: Port | None = None  # lets calls skip `launch`, and Python altogether
 
-    def identify(self, module: LoadedModule) -> object:
-        """See Module.identity."""
+    def identify(self, run: Callable[[RawLaunch], object]) -> object:
+        """Gives Module.identity, which may later use `run` to launch on this module."""
         return None
 
     @abstractmethod

@@ -8,7 +8,7 @@ from __future__ import annotations
 import keyword
 import math
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -16,15 +16,13 @@ from kernyard._native import RawLaunch
 from kernyard.errors import ArgumentError
 from kernyard.runtime.arrays import aligned_zeros
 from kernyard.runtime.decode import Decoder
+from kernyard.runtime.loaded import LoadedModule
 from kernyard.runtime.marshal import Marshal, read_reference
 from kernyard.runtime.operands import Operand, check_extents, make_operand, measure
 from kernyard.runtime.scalars import dtype_of, integer_of
 from kernyard.signature import extent as extents
 from kernyard.signature.model import SLOT_BYTES, PointerType, Scalar, Signature, StructType, Void
 from kernyard.signature.rules import READS, access_of
-
-if TYPE_CHECKING:
-    from kernyard.runtime.loaded import LoadedModule
 
 
 def keywords_of(signature: Signature) -> list[str | None]:

@@ -26,28 +26,31 @@ class Lease:
 class CallbackEntries:
     def __init__(self, interface: Interface) -> None:
         self._interface = interface
-        self._leases: weakref.WeakValueDictionary[int, Lease] = weakref.WeakValueDictionary()
+        self._leases: dict[int, weakref.ref[Lease]] = {}
         self._turns = count()
         self._lock = threading.RLock()
 
     def leased(self, entry: int) -> Lease | None:
-        return self._leases.get(entry)
+        return weak() if (weak := self._leases.get(entry)) else None
+
+    def after_fork(self) -> None:
+        self._lock = threading.RLock()
 
     def lease(self, type_: Signature, function: Callable[..., Any], symbol: Callable[[int], int]) -> Lease:
         entries = [i for i, t in enumerate(self._interface.callback_entries) if t.text == type_.text]
         if not entries:
             raise ArgumentError(f"cannot be a Python callable, as {type_.text} cannot be called from C")
+        if all(lease and lease.function != function for lease in map(self.leased, entries)):
+            gc.collect()
         with self._lock:
             for entry in entries:
-                if (lease := self._leases.get(entry)) and lease.function == function:
+                if (lease := self.leased(entry)) and lease.function == function:
                     lease.address = symbol(self._interface.first_callback_symbol + entry)
                     return lease
-            if all(entry in self._leases for entry in entries):
-                gc.collect()
-            if not (free := [entry for entry in entries if entry not in self._leases]):
+            if not (free := [entry for entry in entries if not self.leased(entry)]):
                 raise ArgumentError(f"is one callable too many: {len(entries)} of its type are in use")
             # Taking turns makes it likely that a kernel which kept an old pointer finds it unused.
             entry = free[next(self._turns) % len(free)]
             lease = Lease(function, symbol(self._interface.first_callback_symbol + entry))
-            self._leases[entry] = lease
+            self._leases[entry] = weakref.ref(lease)
             return lease

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -12,8 +12,9 @@ from kernyard.errors import KernelError
 from kernyard.runtime.backend import Bytes
 from kernyard.runtime.callbacks import Lease
 from kernyard.runtime.handles import Handle, Memory, Pointer
+from kernyard.runtime.lifetime import Lifetime
+from kernyard.runtime.loaded import LoadedModule
 from kernyard.runtime.scalars import decode_scalar, dtype_of
-from kernyard.runtime.session import Lifetime
 from kernyard.signature.model import (
     TAGGED_VALUE,
     ArrayType,
@@ -23,9 +24,6 @@ from kernyard.signature.model import (
     Type,
     Unsupported,
 )
-
-if TYPE_CHECKING:
-    from kernyard.runtime.loaded import LoadedModule
 
 MAX_STRING_BYTES = 64 << 20
 
@@ -101,7 +99,7 @@ class Decoder:
         module = self._module
         if type_.is_string and is_certain:
             with module.session as backend:
-                text = backend.read_string(address, MAX_STRING_BYTES)
+                text = module.session.run(backend.read_string, address, MAX_STRING_BYTES)
             if len(text) >= MAX_STRING_BYTES:
                 raise KernelError(f"a string from the kernel is over {MAX_STRING_BYTES >> 20} MiB long")
             return decode_text(text)

@@ -1,19 +1,58 @@
-"""Futures that cost next to nothing until somebody waits for one.
+"""Futures that cost next to nothing until somebody watches one, and that survive a Ctrl-C.
 
 A plain Future makes a Condition and takes it three times, which is more than a pipelined launch
-costs. These make theirs on first use; until then the queue changes their state directly.
+costs; and an interrupt can leave that Condition locked. These wait through their queue, and make a
+lock only for callbacks and the like. Until then the queue changes their state directly.
 """
 
 from __future__ import annotations
 
+import _thread
 import os
 import threading
-from collections.abc import Iterable, Sequence
+import weakref
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future
-from concurrent.futures._base import FINISHED, PENDING, RUNNING
-from typing import Any
+from concurrent.futures._base import CANCELLED, CANCELLED_AND_NOTIFIED, FINISHED, PENDING, RUNNING
+from contextlib import suppress
+from typing import Any, NoReturn, Protocol
+
+from kernyard.errors import TargetError
 
 _lock = threading.RLock()  # a future becomes watched either before a direct change, or after it
+
+
+class _Queue(Protocol):
+    def until(self, is_over: Callable[[], bool], timeout: float | None = None) -> bool: ...
+    def wake_sleepers(self) -> None: ...
+    def is_held_up(self) -> bool: ...
+
+
+def _refuse_to_wait() -> NoReturn:
+    raise TargetError(
+        "this wait for a submitted call could never end: its target is waiting for this thread, which is in "
+        "an import or a future's callback, or it was submitted before a fork; call the kernel instead"
+    )
+
+
+class _Guard(_thread.RLock):  # type: ignore[misc]
+    """What Future needs of a Condition. C takes and releases it."""
+
+    notify_all: Callable[[], None]
+
+    def wait(self, timeout: float | None) -> None:
+        """LaunchFuture has waited already."""
+
+
+class _Waiters(list[object]):
+    """`concurrent.futures.wait` and `as_completed` add to it before they sleep."""
+
+    is_hopeless: Callable[[], bool]
+
+    def append(self, waiter: object) -> None:
+        if self.is_hopeless():
+            _refuse_to_wait()
+        super().append(waiter)
 
 
 class _MadeOnUse:
@@ -22,24 +61,40 @@ class _MadeOnUse:
             return self
         with _lock:
             if not future._is_watched:
-                vars(future).update(_condition=threading.Condition(), _waiters=[], _done_callbacks=[])
-                future._is_watched = True
+                guard, waiters, queue, weak = _Guard(), _Waiters(), future.queue, weakref.ref(future)
+                guard.notify_all = queue.wake_sleepers
+                waiters.is_hopeless = lambda: queue.is_held_up() and getattr(weak(), "_state", "") is PENDING
+                vars(future).update(_condition=guard, _waiters=waiters, _done_callbacks=[], _is_watched=True)
         return future._condition
 
 
 class LaunchFuture(Future[Any]):
     _state, _result, _exception, _is_watched = PENDING, None, None, False
     _condition: Any = _MadeOnUse()  # Future takes it before it looks at anything else
+    queue: _Queue
 
     __init__ = object.__init__
 
+    def done(self) -> bool:
+        return self._state in (FINISHED, CANCELLED, CANCELLED_AND_NOTIFIED)
+
+    def _wait(self, timeout: float | None) -> None:
+        if not self.queue.until(self.done, timeout) and timeout is None:
+            _refuse_to_wait()
+
     def result(self, timeout: float | None = None) -> Any:
+        if self._state is not FINISHED:
+            self._wait(timeout)
         if self._state is FINISHED and self._exception is None:
             return self._result
         try:
-            return super().result(timeout)
+            return super().result(0)
         finally:
             del self  # or its exception's traceback would hold it
+
+    def exception(self, timeout: float | None = None) -> BaseException | None:
+        self._wait(timeout)
+        return super().exception(0)
 
 
 def start(futures: Iterable[LaunchFuture]) -> list[LaunchFuture]:
@@ -66,10 +121,11 @@ def finish(futures: Sequence[LaunchFuture], results: Sequence[Any]) -> None:
                 future._state = FINISHED
             else:
                 return
-        if isinstance(result, BaseException):
-            future.set_exception(result)
-        else:
-            future.set_result(result)
+        with suppress(SystemExit, KeyboardInterrupt):  # from a callback; Future logs what else they raise
+            if isinstance(result, BaseException):
+                future.set_exception(result)
+            else:
+                future.set_result(result)
 
 
 def _after_fork() -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
-import weakref
+from collections.abc import Iterable
 from typing import Any, NoReturn
 
 import numpy as np
@@ -14,8 +14,9 @@ from kernyard import _native
 from kernyard.errors import ArgumentError, TargetError
 from kernyard.runtime.arrays import as_array
 from kernyard.runtime.backend import Bytes
+from kernyard.runtime.lifetime import Hold, Lifetime
 from kernyard.runtime.scalars import dtype_of, type_key, type_name
-from kernyard.runtime.session import Lifetime, Session
+from kernyard.runtime.session import Session
 from kernyard.signature.model import Type
 
 
@@ -37,9 +38,9 @@ class Memory:
     @classmethod
     def allocate(cls, session: Session, size: int, owner: object) -> Memory:
         with session as backend:
-            address, view = backend.allocate(size)
+            address, view = session.run(backend.allocate, size)
             memory = cls(session, session.lifetime, address, size, owner, view)
-        weakref.finalize(memory, session.dropped_memory.append, (memory.lifetime, address)).atexit = False
+            session.free_with(memory, address)
         return memory
 
     def require(self, noun: str) -> None:
@@ -49,20 +50,28 @@ class Memory:
     def read(self, offset: int, size: int, noun: str) -> Bytes:
         """A copy."""
         self.require(noun)
-        with self.session as backend:
-            self.require(noun)  # a launch that was still queued may have crashed
-            if self.view is not None:
-                return self.view[offset : offset + size].copy()
-            return np.frombuffer(backend.read(self.address + offset, size), np.uint8).copy()
+        with self.session, self.lifetime.hold():
+            return self.peek(offset, size, noun)
 
     def write(self, offset: int, data: Bytes, noun: str) -> None:
         self.require(noun)
-        with self.session as backend:
-            self.require(noun)
-            if self.view is not None:
-                self.view[offset : offset + data.size] = data
-            else:
-                backend.write(self.address + offset, data.tobytes())
+        with self.session, self.lifetime.hold():
+            self.poke(offset, data, noun)
+
+    def peek(self, offset: int, size: int, noun: str) -> Bytes:
+        """`read`, for one who is inside the session and holds the lifetime."""
+        self.require(noun)  # a launch that was still queued may have crashed
+        if self.view is not None:
+            return self.view[offset : offset + size].copy()
+        session = self.session
+        return np.frombuffer(session.run(session.backend.read, self.address + offset, size), np.uint8).copy()
+
+    def poke(self, offset: int, data: Bytes, noun: str) -> None:
+        self.require(noun)
+        if self.view is not None:
+            self.view[offset : offset + data.size] = data
+        else:
+            self.session.run(self.session.backend.write, self.address + offset, data.tobytes())
 
 
 class Handle(_native.Handle):
@@ -77,6 +86,18 @@ class Handle(_native.Handle):
 
     def __reduce__(self) -> NoReturn:
         raise TypeError(f"a {type(self).__name__} lives on its target and cannot be pickled or copied")
+
+
+def hold_all(lifetime: Lifetime, holders: Iterable[object]) -> Hold:
+    """Holds a module's lifetime and those of the handles among `holders`, which must still be alive."""
+    hold = lifetime.hold()
+    for holder in holders:
+        if isinstance(holder, Handle):
+            hold.append(holder._ky_memory.lifetime.epoch)
+            if not holder._ky_memory.lifetime.is_alive:
+                hold.clear()
+                holder._ky_memory.require(f"the {type(holder).__name__}")
+    return hold
 
 
 def bytes_of(array: NDArray[Any]) -> Bytes:

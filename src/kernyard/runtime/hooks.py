@@ -2,37 +2,44 @@
 
 from __future__ import annotations
 
+import os
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, TypeAlias
+from typing import Any, TypeAlias
 
 from kernyard import _native
 from kernyard.runtime.backend import Cost
+from kernyard.runtime.binder import Binding
 
-if TYPE_CHECKING:
-    from kernyard.runtime.binder import Binding
-    from kernyard.runtime.kernel import Kernel
-
-# Gets a launch that is bound and whose turn has come, and a function that runs it. What it
-# returns is the call's outcome: that function's, or another's. It holds the target's gate.
-Interceptor: TypeAlias = Callable[["Kernel", "Binding", Callable[[], Cost]], Cost]
+# Gets a Kernel, its launch, which is bound and whose turn has come, and a function that runs it.
+# What it returns is the call's outcome: that function's, or another's.
+# It holds the target's gate.
+Interceptor: TypeAlias = Callable[[Any, Binding, Callable[[], Cost]], Cost]
 
 # The outermost first. A launch sees those that were active when it was called or submitted.
 active: tuple[Interceptor, ...] = ()
-_lock = threading.Lock()
+_lock = threading.RLock()
 
 
 @contextmanager
 def intercepting(interceptor: Interceptor, is_observer: bool = False) -> Iterator[None]:
     """An observer goes outermost, so that it also sees the launches that another one replaces."""
     global active
-    with _lock:
-        active = (interceptor, *active) if is_observer else (*active, interceptor)
-        _native.set_intercepting(True)
     try:
+        with _lock:
+            active = (interceptor, *active) if is_observer else (*active, interceptor)
+            _native.set_intercepting(True)
         yield
     finally:
         with _lock:
             active = tuple(each for each in active if each is not interceptor)
             _native.set_intercepting(bool(active))
+
+
+def _after_fork() -> None:
+    global _lock
+    _lock = threading.RLock()
+
+
+os.register_at_fork(after_in_child=_after_fork)

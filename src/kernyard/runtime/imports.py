@@ -4,22 +4,19 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from kernyard.errors import KernelError
 from kernyard.runtime.backend import Bytes
 from kernyard.runtime.decode import Decoder, as_bytes, decode_text
+from kernyard.runtime.loaded import LoadedModule
 from kernyard.runtime.marshal import Marshal, read_reference
 from kernyard.runtime.operands import measure
-from kernyard.runtime.queue import nesting
 from kernyard.runtime.scalars import dtype_of
 from kernyard.signature.model import SLOT_BYTES, ArrayType, PointerType, Signature, StructType, Type, Void
 from kernyard.signature.rules import READS, STRING, WRITES, PointerRule, pointer_rules
-
-if TYPE_CHECKING:
-    from kernyard.runtime.loaded import LoadedModule
 
 
 def run_import(
@@ -30,11 +27,7 @@ def run_import(
     rules = pointer_rules(signature)
     if len(frame) != signature.slots[-1] * SLOT_BYTES or len(blocks) != len(rules):
         raise KernelError(f"the kernel called {_name(signature)} with a malformed frame")
-    nesting.depth += 1
-    try:
-        _run(module, signature, function, as_bytes(frame), list(zip(rules, blocks, strict=True)))
-    finally:
-        nesting.depth -= 1
+    _run(module, signature, function, as_bytes(frame), list(zip(rules, blocks, strict=True)))
 
 
 def _name(signature: Signature) -> str:

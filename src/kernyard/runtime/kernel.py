@@ -16,6 +16,8 @@ from kernyard.runtime import hooks
 from kernyard.runtime.backend import FLOAT_MODE, Cost
 from kernyard.runtime.binder import Binding, keywords_of, may_be_omitted
 from kernyard.runtime.decode import Decoder
+from kernyard.runtime.handles import hold_all
+from kernyard.runtime.lifetime import Lifetime
 from kernyard.runtime.loaded import LoadedModule
 from kernyard.runtime.plan import make_plan
 from kernyard.runtime.structs import review_structs
@@ -25,7 +27,6 @@ if TYPE_CHECKING:
     from concurrent.futures import Future
 
     from kernyard.runtime.module import Module
-    from kernyard.runtime.session import Lifetime
 
 
 def checked_timeout(timeout: object) -> float | None:
@@ -99,13 +100,13 @@ class Kernel(_native.Caller):
         """
         loaded = self._loaded
         session = loaded.session
-        if not session.lifetime.is_alive:
-            with session:  # restarts it, or says that it is closed
-                pass
         lifetime = session.lifetime
+        if not (lifetime.is_alive and loaded.is_open) or session.is_cut:
+            with session:  # restarts it, or says that it is closed
+                lifetime = session.lifetime
         may_pipeline = self._may_pipeline and loaded.is_open and not hooks.active
         if may_pipeline and (launch := self._bind(*args, **kwargs)) is not None:
-            return session.queue.submit((self, launch, lifetime), launch.size)
+            return session.queue.submit((self, launch, lifetime, loaded), launch.size)
         job = self._bind_job(args, kwargs, is_measured=False, is_for_later=True)
 
         def run() -> Any:
@@ -160,19 +161,21 @@ class Kernel(_native.Caller):
         return job
 
     def _run(self, launch: RawLaunch, holders: Sequence[object], finish: Callable[[], Any]) -> Cost:
-        try:
-            cost = self._loaded.instance.launch(launch)
-        except BaseException as error:
-            self._review(launch, error, holders)
-            raise
-        self._review(launch, None, holders)
-        return replace(cost, result=finish()) if cost else Cost(finish())
+        loaded = self._loaded
+        with hold_all(loaded.lifetime, holders):
+            try:
+                cost = loaded.session.run(loaded.instance.launch, launch)
+            except BaseException as error:
+                self._review(launch, error, holders)
+                raise
+            self._review(launch, None, holders)
+            return replace(cost, result=finish()) if cost else Cost(finish())
 
     def _call_bound(self, launch: RawLaunch) -> Any:
-        """For a call that C has bound but cannot run. C holds the gate."""
+        """For a call that C has bound but cannot run. C holds the gate and the lifetimes."""
         with self._loaded.session:
             try:
-                self._loaded.instance.launch(launch)
+                self._loaded.session.run(self._loaded.instance.launch, launch)
             except BaseException as error:
                 self._review(launch, error)
             self._review(launch, None)
@@ -184,9 +187,9 @@ class Kernel(_native.Caller):
         """Sees to what a launch left behind, then raises `error` if there is one."""
         session = self._loaded.session
         try:
-            if session.backend.is_down:
+            if error is not None:
                 session.notice(error)
-            else:
+            if not session.backend.is_down:
                 review_structs(launch, launch.objects if holders is None else holders, self._signature.labels)
         finally:
             if error is not None:

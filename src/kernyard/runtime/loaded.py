@@ -2,25 +2,35 @@
 
 from __future__ import annotations
 
+import sys
+import threading
 import weakref
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from functools import partial
+from typing import Any, TypeAlias
 
 from kernyard import _native
 from kernyard.build.image import Image
 from kernyard.errors import TargetError
 from kernyard.runtime.backend import Instance
 from kernyard.runtime.callbacks import CallbackEntries
-from kernyard.runtime.imports import run_import
-from kernyard.runtime.session import Lifetime, Session
+from kernyard.runtime.lifetime import Lifetime
+from kernyard.runtime.session import Session
 
 KEPT_RESULTS = 64  # of the strings and Buffers that imports return, this many stay valid
 
+# The Importer of runtime/backend.py, for the module that it is given first.
+RunImport: TypeAlias = Callable[["LoadedModule", int, bytearray, Sequence[bytearray | None]], None]
+
+_NOBODY = -1
+
 
 class LoadedModule(_native.Route):
-    def __init__(self, session: Session, image: Image, imports: Mapping[str, Callable[..., Any]]) -> None:
-        super().__init__(session.gate, session.backend.address_space)
+    def __init__(
+        self, session: Session, image: Image, imports: Mapping[str, Callable[..., Any]], run_import: RunImport
+    ) -> None:
+        super().__init__(session, session.backend.address_space)
         self.session, self.image, self.imports = session, image, imports
         self.interface = image.interface
         self.lifetime = Lifetime()  # of what points into the module
@@ -30,43 +40,69 @@ class LoadedModule(_native.Route):
         # The Module. What holds this weakly lets it go; what users hold keeps it loaded.
         self.owner: Callable[[], object] = lambda: None
         self.import_calls = 0
+        self._run_import = run_import
         self._instance: Instance | None = None
-        self._fate = "is closed"
+        self._fate = ""  # why it is closed
+        self._user = 0  # once it is closed: the thread that runs ky_fini, or _NOBODY
+        self._unloading = threading.Lock()  # taken once
 
     @property
     def instance(self) -> Instance:
-        """Inside `with session:`."""
-        if self._instance is None:
-            raise TargetError(f"the module {self.image.request.label} {self._fate}; load it again")
-        return self._instance
+        """Inside `with session, lifetime.hold():`."""
+        if (instance := self._instance) is None or (self._user and self._user != threading.get_ident()):
+            fate = self._fate or ("is closed" if self.session.is_closed else "is not loaded at this moment")
+            raise TargetError(f"the module {self.image.request.label} {fate}; load it again")
+        return instance
 
     def load(self) -> None:
-        self.lifetime = Lifetime()
-        weak = weakref.ref(self)
-
-        def importer(number: int, frame: bytearray, blocks: Sequence[bytearray | None]) -> None:
-            if (module := weak()) is not None:
-                module.import_calls += 1
-                run_import(module, number, frame, blocks)
-
-        self._instance = self.session.backend.load(self.image, importer)
-        self.port, self.is_open = self._instance.port, True
+        if self._user:
+            return
+        self.lifetime = lifetime = Lifetime()
+        session = self.session
+        importer = partial(session.run_import, _import, weakref.ref(self))
+        self._instance = instance = session.run(session.backend.load, self.image, importer)
+        self._open(instance.port, lifetime)
 
     def forget(self, fate: str) -> None:
         """Drops what was on a target that has gone down."""
+        self._shut()
         self.lifetime.end(fate)
-        self.port, self.is_open, self._instance = None, False, None
+        self._instance = None
         self.kept.clear()
         self.returned.clear()
 
-    def mark_closed(self, fate: str) -> None:
-        self._fate = fate
-        self.forget("was lost when its module was closed")
+    def unload(self, fate: str = "is closed") -> None:
+        """No use begins after this. Those that other threads have begun end first, without a wait."""
+        lifetime = self.lifetime
+        if not self._user:
+            self._fate, self._user = fate, _NOBODY
+            self._shut()
+            lifetime.end("was lost when its module was closed")
+        if not self._unloading.acquire(blocking=False):
+            return
+        if self.session.is_exclusive:
+            self._finish()
+        else:
+            lifetime.after_uses(self._finish)
 
-    def unload(self) -> None:
-        self.is_open = False
+    def _finish(self) -> None:
+        instance = self._instance
+        self._user, self.lifetime = threading.get_ident(), Lifetime()  # for the imports of ky_fini
         try:
-            if self._instance is not None:
-                self._instance.unload()
+            if instance is not None:
+                self.session.run(instance.unload)
         finally:
-            self.mark_closed("is closed")
+            self._user = _NOBODY
+            self.forget("was lost when its module was closed")
+
+    def after_fork(self) -> None:
+        self.callbacks.after_fork()
+
+
+def _import(
+    weak: Callable[[], LoadedModule | None], number: int, frame: bytearray, blocks: Sequence[bytearray | None]
+) -> None:
+    if (module := weak()) is not None:
+        module.import_calls += 1
+        is_kernels_thread = sys._getframe().f_back is None  # no Python has called the kernel on it
+        module.session.queue.serve(is_kernels_thread, module._run_import, module, number, frame, blocks)

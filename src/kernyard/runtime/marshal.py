@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable, Mapping, MutableMapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,6 +16,7 @@ from kernyard.runtime.backend import Bytes
 from kernyard.runtime.callbacks import Lease
 from kernyard.runtime.decode import Decoder, has_overlap, read_address
 from kernyard.runtime.handles import Buffer, Handle, Memory, bytes_of
+from kernyard.runtime.loaded import LoadedModule
 from kernyard.runtime.operands import Operand, check_extents, make_operand, measure
 from kernyard.runtime.scalars import describe, dtype_of, encode_scalar, type_name
 from kernyard.signature import extent as extents
@@ -34,9 +35,6 @@ from kernyard.signature.model import (
     flatten_array,
 )
 from kernyard.signature.rules import READS, WRITES, value_problems
-
-if TYPE_CHECKING:
-    from kernyard.runtime.loaded import LoadedModule
 
 
 @dataclass(eq=False, repr=False)

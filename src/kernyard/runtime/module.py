@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import weakref
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any, NoReturn, Self
 
@@ -10,6 +9,7 @@ from kernyard import _native
 from kernyard.errors import ArgumentError
 from kernyard.runtime.handles import Memory
 from kernyard.runtime.kernel import Kernel
+from kernyard.runtime.lifetime import Claim
 from kernyard.runtime.loaded import LoadedModule
 from kernyard.runtime.structs import Globals, Storage, Struct
 
@@ -42,7 +42,7 @@ class Kernels(Mapping[str, Kernel]):
                     f"{self._loaded.image.request.label} has no kernel {name} (static functions and C++ "
                     f'without extern "C" are not exported); {_suggest(str(name), list(self))}'
                 )
-            self._made[name] = Kernel(self._module, self._loaded, signature, {})
+            self._made.setdefault(name, Kernel(self._module, self._loaded, signature, {}))
         return self._made[name]
 
     def __iter__(self) -> Iterator[str]:
@@ -69,8 +69,8 @@ class Module(_native.Namespace):
         self._ky_target, self._ky_loaded = target, loaded
         self._ky_kernels = Kernels(self, loaded)
         self._ky_owns_target = False
-        loaded.owner = weakref.ref(self)
-        weakref.finalize(self, loaded.session.dropped_modules.append, loaded).atexit = False
+        claim = Claim(self, loaded.session.dropped_modules.append)
+        claim.subject, loaded.owner = loaded, claim
 
     @property
     def target(self) -> Target:
@@ -90,7 +90,12 @@ class Module(_native.Namespace):
     def identity(self) -> Any:
         """What the target can prove about the loaded code; None unless it is an enclave."""
         with self._ky_loaded.session:
-            return self._ky_loaded.instance.identify(self._ky_loaded)
+            return self._ky_loaded.instance.identify(self._ky_launch)
+
+    def _ky_launch(self, launch: _native.RawLaunch) -> None:
+        loaded = self._ky_loaded
+        with loaded.session, loaded.lifetime.hold():
+            loaded.session.run(loaded.instance.launch, launch)
 
     def new(self, struct_name: str, /, **members: Any) -> Struct:
         """A struct on the target, by its tag or typedef. Members that are left out are zero."""
@@ -103,8 +108,8 @@ class Module(_native.Namespace):
             )
         with loaded.session:
             memory = Memory.allocate(loaded.session, type_.size, self)
-            loaded.instance  # noqa: B018  (raises if the module is closed)
             memory.lifetime = loaded.lifetime  # it may come to point to the module's code or data
+            loaded.instance  # noqa: B018  (raises if the module is closed)
             storage = Storage(loaded, memory, {}, f"the {struct_name}")
             storage.set(type_, 0, members, struct_name)
         return Struct(storage, type_)
@@ -112,9 +117,10 @@ class Module(_native.Namespace):
     def close(self) -> None:
         """Waits for submitted calls, runs ky_fini and unloads the module."""
         session = self._ky_loaded.session
-        session.unload(self._ky_loaded)
-        if self._ky_owns_target and not session.modules:
+        if self._ky_owns_target and session.modules in ([], [self._ky_loaded]):
             session.close()
+        else:
+            session.unload(self._ky_loaded)
 
     def __enter__(self) -> Self:
         return self

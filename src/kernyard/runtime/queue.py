@@ -1,55 +1,65 @@
 """The queue behind `submit`: one thread that runs a target's launches in order.
 
 On a target behind a byte stream it keeps many under way at once; see native/runtime/pipeline.c.
+
+Signals are never handled on that thread. The others change the queue by one append, and wait on
+locks of their own, so a Ctrl-C leaves nothing half done; threading's Condition and Thread.start
+do not promise that.
 """
 
 from __future__ import annotations
 
+import _thread
+import atexit
 import threading
-from collections import deque
-from collections.abc import Callable, Sequence
-from functools import cached_property
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property, partial
+from queue import Empty, SimpleQueue
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from kernyard._native import Gate, RawLaunch
-from kernyard.errors import KernelError
+from kernyard._native import Caller, Gate, Lifetime, RawLaunch, Route
+from kernyard.errors import KernelError, TargetError
+from kernyard.runtime import waits
 
 if TYPE_CHECKING:
     from concurrent.futures import Future
 
     from kernyard.runtime.futures import LaunchFuture
-    from kernyard.runtime.kernel import Kernel
-    from kernyard.runtime.session import Lifetime, Session
 
 # A launch that may be pipelined, with the lifetime of the target when it was submitted.
-Pipelined: TypeAlias = "tuple[Kernel, RawLaunch, Lifetime]"
-Job: TypeAlias = "Callable[[], Any] | Pipelined"
-_Entry: TypeAlias = "tuple[LaunchFuture, Any, int]"  # with its Job and size
+Pipelined: TypeAlias = tuple[Caller, RawLaunch, Lifetime, Route]
+Job: TypeAlias = Callable[[], Any] | Pipelined
+# With its Job; the bytes borrowed by all entries before it, and with it; and whether exit waits for it.
+_Entry: TypeAlias = "tuple[LaunchFuture, Any, int, int, bool]"
 
 # Past either, submit waits. The first is also the room in native/runtime/pipeline.c.
 MAX_QUEUED = 4096
 MAX_QUEUED_BYTES = 256 << 20
-_LINGER_SECONDS = 0.05  # then the thread ends, so that it never holds up the interpreter's exit
+_LINGER_SECONDS = 0.05  # then an idle thread ends
+_STUCK_SECONDS = 1.0  # at exit, behind a daemon thread's call
 
 
-class _Nesting(threading.local):
-    depth = 0
+class _Imports(threading.local):
+    """The queues of the targets whose imports this thread is in; True where it is the kernel's own thread."""
+
+    queues: Mapping[LaunchQueue, bool] = {}
 
 
-# Nonzero on a thread that a launch is waiting for, which must never wait for launches itself.
-nesting = _Nesting()
+_imports = _Imports()
 
 
 class LaunchQueue:
     def __init__(self, gate: Gate) -> None:
         self._gate = gate
-        self._lock = threading.Lock()
-        self._changed = threading.Condition(self._lock)
-        self._entries: deque[_Entry] = deque()
-        self._submitted = self._finished = self._bytes = 0
-        self._has_thread = False
-        self._wake: Callable[[], None] | None = None  # tells a waiting pipeline of new entries
+        self._entries: list[_Entry] = gate.queued  # each until it has finished; direct calls wait meanwhile
+        self._lock = threading.RLock()
+        self._bell: SimpleQueue[None] = SimpleQueue()  # rung for the thread when it is idle
+        self._ring: Callable[[], None] | None = None  # tells it of new entries, while it waits
+        self._sleepers: dict[_thread.LockType, Callable[[], bool]] = {}
+        self._total = 0  # rises with each entry
+        self._is_abandoned = False
+        self.thread = 0
 
     @cached_property
     def _futures(self) -> ModuleType:
@@ -60,131 +70,192 @@ class LaunchQueue:
     def submit(self, job: Job, size: int = 0) -> Future[Any]:
         """`size` is that of the arrays which the job borrows."""
         future: LaunchFuture = self._futures.LaunchFuture()
+        future.queue = self
+        if not self._has_room() and not self.is_inside():
+            self.until(self._has_room)
+        me = threading.get_ident()
+        is_awaited = self._entries[0][4] if me == self.thread else not threading.current_thread().daemon
         with self._lock:
-            while self._submitted - self._finished >= MAX_QUEUED or self._bytes > MAX_QUEUED_BYTES:
-                if nesting.depth:
-                    break
-                self._changed.wait()
-            if not self._has_thread:
-                threading.Thread(target=self._work, name="kernyard-submit", daemon=False).start()
-                self._has_thread = True
-            if self._submitted == self._finished:
-                self._gate.detour(True)  # direct calls must now wait their turn
-                self._changed.notify_all()
-            self._submitted += 1
-            self._bytes += size
-            self._entries.append((future, job, size))
-            if wake := self._wake:
-                self._wake = None
-                wake()
+            if not self.thread:
+                self._start_thread()
+            before = self._total
+            self._total = before + size + 1
+            self._entries.append((future, job, before, self._total, is_awaited))
+            if ring := self._ring:
+                ring()
+                self._ring = None
         return future
 
+    def _start_thread(self) -> None:
+        try:
+            self.thread = _thread.start_new_thread(self._work, ())
+        except RuntimeError as error:
+            raise TargetError(f"submit cannot start its thread ({error}); call the kernel instead") from None
+
+    def _has_room(self) -> bool:
+        first = self._entries[:1]
+        return not first or (
+            len(self._entries) < MAX_QUEUED and self._total - first[0][2] <= MAX_QUEUED_BYTES
+        )
+
+    # Waiting
+
+    def is_inside(self) -> bool:
+        """Whether a launch may be waiting for this thread, which then must not wait for launches."""
+        return threading.get_ident() in (self.thread, self._gate.owner) or self in _imports.queues
+
+    def is_held_up(self) -> bool:
+        """Whether no further launch can start before this thread goes on."""
+        return threading.get_ident() in (self.thread, self._gate.owner) or self._is_abandoned
+
+    def serve(self, is_kernels_thread: bool, function: Callable[..., None], *arguments: Any) -> None:
+        """Runs an import of this queue's target."""
+        outer = _imports.queues
+        try:
+            _imports.queues = {self: is_kernels_thread, **outer}
+            function(*arguments)
+        finally:
+            _imports.queues = outer
+
     def wait(self) -> None:
-        """Until all that was submitted so far has finished."""
-        if self._submitted != self._finished and not nesting.depth:
-            with self._changed:
-                last = self._submitted
-                self._changed.wait_for(lambda: self._finished >= last)
+        """Until all that was submitted so far has finished, unless that is waiting for this thread."""
+        if self._entries and not self.is_inside():
+            total = self._total
+            self.until(lambda: not (first := self._entries[:1]) or first[0][2] >= total)
+
+    def drain(self) -> None:
+        """At exit: waits for what was submitted by threads that are not daemons."""
+
+        def is_drained() -> bool:
+            return not any(entry[4] for entry in self._entries[:])
+
+        while not self.is_inside() and not self.until(is_drained, _STUCK_SECONDS):
+            if self._is_abandoned or self._gate.owner not in (0, self.thread):
+                return
+
+    def until(self, is_over: Callable[[], bool], timeout: float | None = None) -> bool:
+        """Waits for something that finishing launches brings about. False if it does not, or never can."""
+        if is_over() or self._is_abandoned:
+            return is_over()
+        alarm = _thread.allocate_lock()
+        alarm.acquire()
+
+        def attempt(seconds: float) -> bool:
+            self._sleepers[alarm] = is_over
+            return is_over() or alarm.acquire(timeout=seconds)
+
+        # Whose call a kernel's own thread works for is not known, so it is taken to be the queue's.
+        me = threading.get_ident() if _imports.queues.get(self) else 0
+        try:
+            if timeout is not None:
+                return attempt(min(max(timeout, 0), _thread.TIMEOUT_MAX))
+            return waits.wait(attempt, lambda: 0 if is_over() else me or self.thread)
+        finally:
+            self._sleepers.pop(alarm, None)
+
+    def wake_sleepers(self) -> None:
+        for alarm, is_over in self._sleepers.copy().items():
+            if is_over() and self._sleepers.pop(alarm, None) is not None and alarm.locked():
+                alarm.release()
 
     def abandon(self) -> None:
         """In the child of a fork, where the thread is gone."""
-        if self._submitted != self._finished:
-            self._gate.detour(False)
+        self._is_abandoned = True
+
+    # The thread
 
     def _work(self) -> None:
-        nesting.depth = 1
-        while True:
-            with self._changed:
-                if not self._changed.wait_for(lambda: self._entries, _LINGER_SECONDS):
-                    self._has_thread = False
-                    return
-            if self._is_next_pipelined():
-                self._run_pipeline(self._entries[0][1][0]._loaded.session)
-            else:
-                self._run_one(self._entries.popleft())
+        me, drain = threading.get_ident(), partial(self.drain)  # unlike the method, it equals no other
+        with self._lock:
+            if self.thread not in (0, me):  # the submit that started this one was interrupted
+                return
+            self.thread = me
+        atexit.register(drain)  # later than what closes targets, so it runs sooner
+        while self._await_entries():
+            self._run_next()
+        atexit.unregister(drain)
 
-    def _is_next_pipelined(self) -> bool:
-        if not self._entries or type(job := self._entries[0][1]) is not tuple:
-            return False
-        kernel, _, lifetime = job
-        return bool(lifetime.is_alive and kernel._loaded.is_open)
+    def _await_entries(self) -> bool:
+        if self._entries:
+            return True
+        self._ring = lambda: self._bell.put(None)
+        try:
+            while not self._entries:
+                self._bell.get(timeout=_LINGER_SECONDS)
+        except Empty:
+            with self._lock:
+                if not self._entries:
+                    self.thread = 0
+                    return False
+        self._ring = None
+        return True
 
-    def _run_one(self, entry: _Entry) -> None:
-        job = entry[1]
-        if self._start([entry]):
-            try:
-                result = job[0]._not_run(job[2]) if type(job) is tuple else job()
-            except BaseException as error:
-                self._deliver([entry], [error])
-            else:
-                self._deliver([entry], [result])
+    def _run_next(self) -> None:
+        """The last results are delivered outside the target, so that their callbacks can restart it."""
+        started: list[_Entry] = []
+        try:
+            results = self._gate.hold(self._run_held, started)
+        except BaseException as error:
+            if not started:  # it came from restarting the target, so the first launch met it
+                self._start(self._entries[:1], started)
+            results = [error] * len(started)
+        self._deliver(started, results)
 
-    def _start(self, entries: list[_Entry]) -> list[_Entry]:
-        """Those that were not cancelled, and now cannot be."""
+    def _run_held(self, started: list[_Entry]) -> list[Any]:
+        """Leaves the last entries to end in `started`, and returns their results."""
+        job = self._entries[0][1]
+        if type(job) is tuple and job[2].is_alive and job[3].is_open:
+            with self._gate:
+                return self._run_pipeline(started)
+        if not self._start(self._entries[:1], started):
+            return []
+        return [job[0]._not_run(job[2]) if type(job) is tuple else job()]
+
+    def _start(self, entries: list[_Entry], started: list[_Entry]) -> list[_Entry]:
+        """Gives those that were not cancelled, and now cannot be. They join `started`."""
         if cancelled := set(self._futures.start([entry[0] for entry in entries])):
-            self._count([entry for entry in entries if entry[0] in cancelled])
-            return [entry for entry in entries if entry[0] not in cancelled]
+            places = slice(len(started), len(started) + len(entries))
+            self._entries[places] = entries = [entry for entry in entries if entry[0] not in cancelled]
+            self.wake_sleepers()
+        started += entries
         return entries
 
     def _deliver(self, entries: Sequence[_Entry], results: Sequence[Any]) -> None:
         self._futures.finish([entry[0] for entry in entries], results)
-        self._count(entries)
+        del self._entries[: len(entries)]
+        self.wake_sleepers()
 
-    def _count(self, entries: Sequence[_Entry]) -> None:
-        size = sum([entry[2] for entry in entries])
-        with self._changed:
-            self._finished += len(entries)
-            self._bytes -= size
-            if entries and self._finished == self._submitted:
-                self._gate.detour(False)
-            self._changed.notify_all()
-
-    def _run_pipeline(self, session: Session) -> None:
+    def _run_pipeline(self, started: list[_Entry]) -> list[Any]:
         """Holds the target for as long as such launches keep coming, and nobody else wants it."""
-        flying: list[_Entry] = []
-        try:
-            with session:
-                results = self._fly(session, flying)
-        except BaseException as error:
-            if not flying:  # it came from entering the session, so the first launch met it
-                flying = self._start([self._entries.popleft()])
-            results = [error] * len(flying)
-        self._deliver(flying, results)  # outside the session, so that a callback can restart the target
-
-    def _fly(self, session: Session, flying: list[_Entry]) -> list[Any]:
-        """Leaves the last entries to end in `flying`, and returns their results."""
-        self._take_off(flying)
-        if not flying:
+        gate = self._gate
+        self._send_more(started)
+        if not started:
             return []
-        channel = flying[0][1][0]._loaded.port.channel
+        channel = started[0][1][3].port.channel
         while True:
             with self._lock:
-                self._wake = channel.wake
-            if not self._gate.waiters:
-                self._take_off(flying)
-            errors = channel.land()
-            self._wake = None
+                self._ring = channel.wake
+            if not gate.waiters:
+                self._send_more(started)
+            errors = gate.run(channel.land)
+            self._ring = None
             results = [
-                job[0]._collect(job[1]) if error is None else error
-                for (_, job, _), error in zip(flying, errors, strict=False)
+                entry[1][0]._collect(entry[1][1]) if error is None else error
+                for entry, error in zip(started, errors, strict=False)
             ]
-            if session.backend.is_down:
-                session.notice(next((e for e in errors if e and type(e) is not KernelError), None))
-            if len(results) == len(flying):
+            if any(errors):
+                gate.notice(next((e for e in errors if e and type(e) is not KernelError), None))
+            if len(results) == len(started):
                 return results
-            self._deliver(flying[: len(results)], results)
-            del flying[: len(results)]
+            self._deliver(started[: len(results)], results)
+            del started[: len(results)]
 
-    def _take_off(self, flying: list[_Entry]) -> None:
+    def _send_more(self, started: list[_Entry]) -> None:
         """Hands the next launches to the pipeline."""
         batch: list[_Entry] = []
-        entries = self._entries
-        for _ in range(min(len(entries), MAX_QUEUED - len(flying))):
-            job = entries[0][1]  # as _is_next_pipelined, without the cost of a call
-            if type(job) is not tuple or not (job[2].is_alive and job[0]._loaded.is_open):
+        for entry in self._entries[len(started) : MAX_QUEUED]:
+            if type(job := entry[1]) is not tuple or not (job[2].is_alive and job[3].is_open):
                 break
-            batch.append(entries.popleft())
-        batch = self._start(batch)
-        flying += batch
-        for _, (kernel, launch, _), _ in batch:
-            kernel._loaded.port.queue(launch)
+            batch.append(entry)
+        for entry in self._start(batch, started):
+            entry[1][3].port.queue(entry[1][1])

@@ -1,175 +1,257 @@
-"""The state behind a Target: its backend, what is loaded on it, and recovery from a crash."""
+"""The state behind a Target: its backend, what is loaded on it, and recovery from a crash.
+
+The order of locks, from the outermost:
+
+1. A target's queue, which a use waits for unless its thread is inside that target already.
+2. The target's gate. An import may take another target's, so here alone threads can come to wait in
+   a circle; runtime/waits.py finds that, and one of them raises TargetError.
+3. Every other lock: of the queue, futures, callbacks, hooks and struct pointers, and those of other
+   packages. Whoever holds one takes no target and waits for no thread.
+
+A signal's handler may raise between any two steps of Python. So native/runtime/gate.c takes and
+gives back the gate; each step here can be repeated, and sets last what says that it is done; and a
+backend that was cut short in `run` is not trusted, but restarted.
+"""
 
 from __future__ import annotations
 
 import os
-import weakref
+import time
 from collections import deque
 from contextlib import suppress
-from types import TracebackType
-from typing import TYPE_CHECKING
+from threading import get_ident
+from typing import TYPE_CHECKING, Protocol
 
 from kernyard import _native
 from kernyard.errors import Error, KernelError, LoadError, TargetError
+from kernyard.runtime import waits
 from kernyard.runtime.backend import Backend, Settings
+from kernyard.runtime.lifetime import Claim, Lifetime
 from kernyard.runtime.queue import LaunchQueue
 
-if TYPE_CHECKING:
-    from kernyard.runtime.loaded import LoadedModule
+_LOST = "was lost when the target restarted"
+_GRACE_SECONDS = 0.1  # at exit, for a daemon thread's call to end by itself
+_INTERRUPT_SECONDS = 2.0  # and to end once it is interrupted
 
 
-class Lifetime(_native.Lifetime):
-    """Shared by the addresses that stop being valid together."""
+class Resident(Protocol):
+    """A module, as its session sees it."""
 
-    fate = ""  # once ended: why, to follow a noun such as "the Buffer"
+    def load(self) -> None: ...
+    def unload(self, fate: str = ...) -> None: ...
+    def forget(self, fate: str) -> None: ...
+    def after_fork(self) -> None: ...
 
-    def end(self, fate: str) -> None:
-        if self.is_alive:
-            self.is_alive, self.fate = False, fate
 
-
-class Session:
-    """Every use of the backend happens inside `with session:`.
+class Session(_native.Gate):
+    """Every use of the backend happens inside `with session as backend:`, through `session.run`.
 
     That waits for submitted launches, takes the gate, restarts a target that is down, and on
     the way out notes whether the target went down.
     """
 
+    if TYPE_CHECKING:
+
+        def __enter__(self) -> Backend: ...
+
     def __init__(self, backend: Backend, settings: Settings) -> None:
         self.backend, self.settings = backend, settings
-        self.gate = _native.Gate(backend.is_exclusive)
-        self.queue = LaunchQueue(self.gate)
+        self.is_exclusive, self.is_ready = backend.is_exclusive, True
+        self.queue = LaunchQueue(self)
         self.lifetime = Lifetime()  # of the target's memory
-        self.generation = 0
-        self.modules: list[LoadedModule] = []
+        self.modules: list[Resident] = []
         self.is_closed = False
-        # Finalizers run at any moment, also in the middle of a backend's method; so they
-        # only leave a note here.
-        self.dropped_memory: deque[tuple[Lifetime, int]] = deque()
-        self.dropped_modules: deque[LoadedModule] = deque()
+        self.dropped_modules: deque[Claim] = deque()
+        self._claims: dict[int, Claim] = {}  # on memory, by their ids
+        self._dropped_memory: deque[Claim] = deque()
+        self._restarts = 0
+        self._is_restarting = False
         self._fate = ""  # why it is closed
-        self._process = os.getpid()
+        self._last_thread = 0  # once nobody wants the target any more: the one that closes it
         _sessions.add(self)
 
-    def __enter__(self) -> Backend:
-        self._wait_for_queue()
-        self.gate.enter()
-        try:
-            if self.is_closed:
-                raise TargetError(f"the target {self.settings.spec} {self._fate}; connect again")
-            if not self.lifetime.is_alive:
-                self._restart()
-            while self.dropped_memory:
-                self._free_one()
-        except BaseException as error:
-            self.__exit__(None, error, None)
-            raise
-        return self.backend
+    @property
+    def generation(self) -> int:
+        return self._restarts + (not self.lifetime.is_alive and self.lifetime.fate.startswith(_LOST))
 
-    def __exit__(
-        self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
-    ) -> None:
-        try:
-            self.notice(error)
-        finally:
-            self.gate.leave()
+    @property
+    def is_mid_step(self) -> bool:
+        """Whether this is a signal's handler or a finalizer, which has broken into the backend."""
+        return self.is_busy and self.owner == get_ident()
+
+    # What the gate calls
 
     def _wait_for_queue(self) -> None:
         try:
             self.queue.wait()
         except KeyboardInterrupt:
-            self.interrupt()
+            if self.owner == self.queue.thread:  # which never gets a Ctrl-C
+                self.interrupt()
             raise
 
-    def interrupt(self) -> None:
-        """Passes Ctrl-C on to a submitted launch, whose thread never gets it."""
-        if self.gate.depth:
-            self.backend.interrupt()
+    def _wait_for_turn(self) -> None:
+        # In a circle through the queue's thread, the one that waits for the queue gives up.
+        if not waits.wait(self._take_turn, lambda: self.owner, may_give_up=get_ident() != self.queue.thread):
+            raise TargetError(
+                f"this use of {self.settings.spec} could never begin: the thread that has that target is "
+                "waiting for this one; let imports call other targets in one direction only"
+            )
 
-    def _free_one(self) -> None:
-        with suppress(IndexError):  # a target that is not exclusive has other threads in here
-            lifetime, address = self.dropped_memory.popleft()
-            if lifetime.is_alive:
-                self.backend.free(address)
+    def _prepare(self) -> Backend:
+        if self.is_cut or not self.is_ready:
+            self.notice(None)
+        if self.is_closed or self._last_thread not in (0, get_ident()):
+            raise TargetError(f"the target {self.settings.spec} {self._fate or 'is closed'}; connect again")
+        if not self.lifetime.is_alive:
+            self._restart()
+        while self._dropped_memory:
+            self._free_one()
+        return self.backend
 
     def notice(self, error: BaseException | None) -> None:
         """Ends the generation if the backend went down. The restart waits until it is needed."""
-        if self.backend.is_down and self.lifetime.is_alive:
-            self.generation += 1
-            self._lose(f"was lost when the target restarted after {type(error).__name__}")
+        if self.is_cut or (self._is_restarting and self.depth == 1):
+            self.backend.is_down = True
+        if self.backend.is_down:
+            cause = f" after {type(error).__name__}" if error else ""
+            self._lose(f"{_LOST}{cause}")
+        self.is_ready = self.lifetime.is_alive and not (self._is_restarting or self._last_thread)
+        if isinstance(error, Error) and self._last_thread not in (0, get_ident()):
+            raise SystemExit  # the interpreter is exiting, and this ends a daemon thread in silence
+
+    # Going down, and coming back
+
+    def interrupt(self) -> None:
+        """Ends the launch that another thread is running, at the price of a restart."""
+        if self.depth:
+            try:
+                self.backend.interrupt()
+            finally:
+                self.is_cut = True
 
     def _lose(self, fate: str) -> None:
         if self.lifetime.is_alive:
-            self.gate.detour(True)
-        self.lifetime.end(fate)
-        for module in self.modules:
-            module.forget(fate)
+            self.is_ready = False
+            for module in self.modules[:]:
+                module.forget(fate)
+            self.lifetime.end(fate)
 
     def _restart(self) -> None:
-        if self.gate.depth > 1:
+        if self.depth > 1:
             raise TargetError(
                 f"the target {self.settings.spec} went down under the call that this is part of"
             )
-        self.backend.restart()
-        self.lifetime = Lifetime()
-        self.gate.detour(False)
-        for module in list(self.modules):
+        self._is_restarting = True
+        while not self.lifetime.is_alive:
+            self.is_cut = False
+            self.run(self.backend.restart)
+            self.lifetime, self._restarts = Lifetime(), self._restarts + 1
+            self._load_again()
+        self._is_restarting, self.is_ready = False, True
+
+    def _load_again(self) -> None:
+        for module in self.modules[:]:
             try:
                 module.load()
             except (KernelError, LoadError) as error:  # it must not keep the others from working
-                self.modules.remove(module)
-                module.mark_closed(f"could not be loaded again after a restart ({error})")
-                self.notice(error)
-                if not self.lifetime.is_alive:
-                    return self._restart()
-            except BaseException:
-                self.backend.is_down = True
-                raise
+                self._unload(module, f"could not be loaded again after a restart ({error})")
+                if self.backend.is_down:
+                    return self._lose(f"{_LOST} after {type(error).__name__}")
 
-    def unload_dropped(self) -> None:
-        with suppress(IndexError):
-            while True:
-                self.unload(self.dropped_modules.popleft())
+    # Memory and modules
 
-    def unload(self, module: LoadedModule) -> None:
-        self._wait_for_queue()
-        self.gate.enter()
-        error = None
+    def free_with(self, owner: object, address: int) -> None:
+        """Frees an allocation some time after `owner` has gone."""
+        claim = Claim(owner, self._dropped_memory.append)
+        claim.subject = self.lifetime, address
+        self._claims[id(claim)] = claim
+
+    def _free_one(self) -> None:
         try:
+            claim = self._dropped_memory.popleft()
+        except IndexError:  # a target that is not exclusive has other threads in here
+            return
+        lifetime, address = self._claims.pop(id(claim)).subject
+        if lifetime.is_alive:
+            self.run(self.backend.free, address)
+
+    def load(self, module: Resident) -> None:
+        while self.dropped_modules and not self.is_mid_step:
+            with suppress(IndexError):
+                if (dropped := self.dropped_modules.popleft().subject) in self.modules:
+                    self.unload(dropped)
+        with self:
+            module.load()
+            self.modules.append(module)
+            if self.is_closed:  # meanwhile, by another thread or an import
+                self._unload(module)
+
+    def unload(self, module: Resident) -> None:
+        self.hold(self._unload, module)
+
+    def _unload(self, module: Resident, fate: str = "is closed") -> None:
+        if self.is_cut or self.backend.is_down:
+            module.forget(_LOST)
+        with suppress(Error):  # the module is gone either way
+            module.unload(fate)
+        with suppress(ValueError):
             self.modules.remove(module)
-            module.unload()
-        except ValueError:
-            pass  # closed already
-        except Error as caught:  # the module is gone either way
-            error = caught
-        finally:
-            self.__exit__(None, error, None)
+
+    # The end
 
     def close(self) -> None:
-        if self.is_closed or (self.backend.is_exclusive and os.getpid() != self._process):
-            return
-        self._wait_for_queue()
-        self.gate.enter()
-        try:
-            for module in self.modules[::-1]:
-                self.unload(module)
-        finally:
-            was_closed = self.is_closed
+        if self.is_mid_step:  # the call that it has broken into is never resumed
             self._mark_closed("is closed")
-            self.gate.leave()
-            if not was_closed:
-                self.backend.close()
+            self.interrupt()
+        elif self in _sessions:
+            self.hold(self._close)
+
+    def _close(self) -> None:
+        try:
+            while last := self.modules[-1:]:
+                self._unload(last[0])
+        finally:
+            self._mark_closed("is closed")
+            for module in self.modules[::-1]:  # loaded meanwhile, or left by an interrupt
+                self._unload(module)
+            if self in _sessions:
+                _sessions.discard(self)
+                self.run(self.backend.close)
 
     def _mark_closed(self, fate: str) -> None:
-        self.is_closed, self._fate = True, fate
-        self._lose(f"is on a target that {fate}")
+        self._fate, self.is_closed, self.is_ready = fate, True, False
+        if self.is_exclusive:
+            self._lose(f"is on a target that {fate}")
+        self.lifetime.end(f"is on a target that {fate}")
+
+    def abandon(self) -> None:
+        """Closes it when nothing refers to it, or at exit, where only daemon threads can be using it."""
+        if self not in _sessions:
+            return
+        self.queue.drain()
+        self._last_thread, self.is_ready = get_ident(), False
+        if not self._comes_free(_GRACE_SECONDS):
+            self.interrupt()
+        if self._comes_free(_INTERRUPT_SECONDS if self.is_exclusive else 0):
+            self.close()
+
+    def _comes_free(self, seconds: float) -> bool:
+        deadline = time.monotonic() + seconds
+        while (self.queued and not self.queue.is_inside()) or (self.depth and self.owner != get_ident()):
+            if time.monotonic() > deadline:
+                return False
+            time.sleep(0.002)
+        return True
 
     def after_fork(self) -> None:
+        self._forget_threads()
         self.queue.abandon()
-        self.queue = LaunchQueue(self.gate)
-        self.gate.after_fork()
-        if self.backend.is_exclusive:  # two processes cannot share one channel
+        self.queue = LaunchQueue(self)
+        for module in self.modules:
+            module.after_fork()
+        if self.is_exclusive:  # two processes cannot share one channel
             self._mark_closed("belongs to the process that this one was forked from")
+            _sessions.discard(self)
             self.backend.disown()
 
 
@@ -179,9 +261,9 @@ def wait_for_all_queues() -> None:
 
 
 def _after_fork() -> None:
-    for session in _sessions:
+    for session in list(_sessions):
         session.after_fork()
 
 
-_sessions: weakref.WeakSet[Session] = weakref.WeakSet()
+_sessions: set[Session] = set()  # whose backends are open
 os.register_at_fork(after_in_child=_after_fork)

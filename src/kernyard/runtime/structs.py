@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
 
 import numpy as np
 
@@ -13,12 +14,11 @@ from kernyard.errors import ArgumentError, KernelError
 from kernyard.runtime.arrays import address_of
 from kernyard.runtime.decode import Decoder, find_borrowed, find_holder, read_address
 from kernyard.runtime.handles import Handle, Memory, Pointer
+from kernyard.runtime.lifetime import bookkeeping
+from kernyard.runtime.loaded import LoadedModule
 from kernyard.runtime.marshal import Marshal
 from kernyard.runtime.scalars import type_key, type_name
 from kernyard.signature.model import Field, PointerType, StructType, Type, Unsupported, pointers_in
-
-if TYPE_CHECKING:
-    from kernyard.runtime.loaded import LoadedModule
 
 
 class Storage:
@@ -30,9 +30,10 @@ class Storage:
         self.watched: list[Memory] = []  # what the per-call path reads to see if pointers changed
 
     def get(self, type_: Type, offset: int) -> Any:
-        with self.module.session:
-            data = self.memory.read(offset, type_.size, self.noun)
-            holders = list(self.kept.values())
+        with self.module.session, self.memory.lifetime.hold():
+            with _books_of(self.module):
+                data = self.memory.peek(offset, type_.size, self.noun)
+                holders = list(self.kept.values())
             if isinstance(type_, PointerType) and not type_.is_string:
                 holder = find_holder(address := read_address(type_, data), holders)
                 if isinstance(holder, Handle) and holder._ky_memory.address == address:
@@ -44,18 +45,32 @@ class Storage:
 
     def set(self, type_: Type, offset: int, value: Any, path: str) -> None:
         self.memory.require(self.noun)
-        with self.module.session:
+        with self.module.session, self.memory.lifetime.hold():
             marshal = Marshal(self.module, type_.size, may_borrow=False)
             marshal.store(0, 0, type_, value, path, may_omit=True)
-            self.memory.write(offset, marshal.data, self.noun)
-            for at, _, pointer in pointers_in(type_):
-                self.keep(offset + at, find_holder(read_address(pointer, marshal.data, at), marshal.holders))
+            with _books_of(self.module):
+                self.memory.require(self.noun)
+                self.kept[marshal] = marshal.holders  # an interrupt may come before each has its place
+                self.memory.poke(offset, marshal.data, self.noun)
+                for at, _, pointer in pointers_in(type_):
+                    address = read_address(pointer, marshal.data, at)
+                    self.keep(offset + at, find_holder(address, marshal.holders))
+                self.kept.pop(marshal, None)
 
     def keep(self, offset: int, holder: object) -> None:
+        place = self.memory.address + offset
+        if (earlier := self.kept.get(place)) is holder:
+            return
+        if earlier is not None and not self.module.session.is_exclusive:
+            self.memory.lifetime.retire(earlier)  # a kernel on another thread may be using it
         if holder is None:
-            self.kept.pop(self.memory.address + offset, None)
+            del self.kept[place]
         else:
-            self.kept[self.memory.address + offset] = holder
+            self.kept[place] = holder
+
+
+def _books_of(module: LoadedModule) -> AbstractContextManager[object]:
+    return nullcontext() if module.session.is_exclusive else bookkeeping()
 
 
 class Struct(Handle):
@@ -132,8 +147,14 @@ def review_structs(launch: RawLaunch, holders: Sequence[object], labels: Sequenc
     """After a launch: has structs keep what they now point to, unless that was only borrowed."""
     structs = [holder for holder in holders if isinstance(holder, Struct)]
     structs = list(dict.fromkeys(each._ky_root or each for each in structs))
-    if not structs:
-        return
+    if structs:
+        with _books_of(structs[0]._ky_storage.module):
+            _review(launch, holders, labels, structs)
+
+
+def _review(
+    launch: RawLaunch, holders: Sequence[object], labels: Sequence[str], structs: list[Struct]
+) -> None:
     for each in structs:  # grows by those that they point to
         reached = (k._ky_root or k for k in each._ky_storage.kept.values() if isinstance(k, Struct))
         structs += [other for other in dict.fromkeys(reached) if other not in structs]
@@ -143,7 +164,7 @@ def review_structs(launch: RawLaunch, holders: Sequence[object], labels: Sequenc
     for each in structs:
         storage, memory = each._ky_storage, each._ky_storage.memory
         pointers = list(pointers_in(each._ky_type))
-        data = memory.read(0, memory.size if pointers else 0, storage.noun)
+        data = memory.peek(0, memory.size if pointers else 0, storage.noun)
         for offset, path, pointer in pointers:
             address = read_address(pointer, data, offset)
             holder = find_holder(address, candidates)
@@ -151,7 +172,7 @@ def review_structs(launch: RawLaunch, holders: Sequence[object], labels: Sequenc
                 complaints.append(
                     f"{path[1:]} of {type_name(each._ky_type)} pointing into {labels[parameter]}"
                 )
-                memory.write(offset, np.zeros(pointer.size, np.uint8), storage.noun)
+                memory.poke(offset, np.zeros(pointer.size, np.uint8), storage.noun)
                 address = 0
             if holder is not None or not isinstance(storage.kept.get(memory.address + offset), Pointer):
                 storage.keep(offset, holder)
@@ -159,6 +180,7 @@ def review_structs(launch: RawLaunch, holders: Sequence[object], labels: Sequenc
                 watch += struct.pack("<QQ", address_of(memory.view) + offset, address)
     for each in structs:
         if each._ky_storage.memory.view is not None:
+            each._ky_set_watch(False)  # the earlier watch may read memory that goes now
             each._ky_storage.watched = [other._ky_storage.memory for other in structs]
             each._ky_set_watch(bytes(watch) or None)
     if complaints:
@@ -183,9 +205,11 @@ class Globals(Mapping[str, Any]):
         number, variable = module.interface.variables[name]
         if isinstance(variable.type, Unsupported):
             raise ArgumentError(f"{name} cannot be read or set: it is {variable.type.reason}")
-        memory = Memory(
-            module.session, module.lifetime, module.instance.symbol(number), variable.type.size, None
-        )
+        lifetime = module.lifetime
+        with lifetime.hold():
+            memory = Memory(
+                module.session, lifetime, module.instance.symbol(number), variable.type.size, None
+            )
         return Storage(module, memory, module.kept, name), variable.type, variable.const
 
     def __getitem__(self, name: str) -> Any:

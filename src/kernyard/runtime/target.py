@@ -17,6 +17,7 @@ from kernyard.errors import ArgumentError, LoadError
 from kernyard.runtime.arrays import as_array
 from kernyard.runtime.backend import Backend, Capabilities, Settings
 from kernyard.runtime.handles import Buffer, Memory, checked_layout
+from kernyard.runtime.imports import run_import
 from kernyard.runtime.loaded import LoadedModule
 from kernyard.runtime.module import Module
 from kernyard.runtime.session import Session
@@ -29,7 +30,7 @@ class Target:
 
     def __init__(self, backend: Backend, settings: Settings) -> None:
         self._session = Session(backend, settings)
-        weakref.finalize(self, self._session.close)
+        weakref.finalize(self, self._session.abandon)
 
     @property
     def spec(self) -> str:
@@ -100,13 +101,10 @@ class Target:
             raise LoadError(
                 f"{image.request.label} needs a Python function for {', '.join(missing)} in imports="
             )
-        session = self._session
-        session.unload_dropped()
-        loaded = LoadedModule(session, image, dict(imports))
-        with session:
-            loaded.load()
-            session.modules.append(loaded)
-        return Module(self, loaded)
+        loaded = LoadedModule(self._session, image, dict(imports), run_import)
+        module = Module(self, loaded)
+        self._session.load(loaded)
+        return module
 
     def empty(self, shape: int | Iterable[int], dtype: DTypeLike) -> Buffer:
         """A Buffer of zeros."""

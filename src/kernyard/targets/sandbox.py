@@ -61,6 +61,7 @@ class SandboxBackend(AgentBackend):
         self._agent: tuple[subprocess.Popen[bytes], socket.socket] | None = None
         self._channel: AgentChannel | None = None
         self._zones: list[Zone] = []
+        self._is_asking = False
         try:
             self.restart()
         except BaseException:
@@ -102,16 +103,18 @@ class SandboxBackend(AgentBackend):
 
     def _ask(self, kind: int, a: int, b: int, size: int) -> tuple[bytes, list[int]] | None:
         """The supervisor's answer and descriptors, or None if it has gone."""
+        if self._is_asking:  # that was interrupted, and its answer would be taken for this one
+            self._end_agent()
         if self._agent is None:
             return None
+        self._is_asking = True
         try:
             self._agent[1].send(protocol.MESSAGE.pack(kind, a, b, 0), socket.MSG_NOSIGNAL)
             answer, files, _, _ = socket.recv_fds(self._agent[1], size, 2)
-        except BaseException as error:  # after a Ctrl-C its answer would be taken for the next one
+        except OSError:
             self._end_agent()
-            if not isinstance(error, OSError):
-                raise
             return None
+        self._is_asking = False
         for file in files:
             os.set_inheritable(file, False)
         if len(answer) != size:
@@ -122,7 +125,7 @@ class SandboxBackend(AgentBackend):
     def start_worker(self) -> Started:
         question = protocol.START, self.memory, self.start_flags << 32 | self.threads, protocol.STARTED.size
         if (answer := self._ask(*question)) is None:
-            self._agent = self._start_agent()
+            self._is_asking, self._agent = False, self._start_agent()
             if (answer := self._ask(*question)) is None:
                 raise TargetError(f"the agent {self._program} ended as soon as it was started")
         started = Started(*protocol.STARTED.unpack(answer[0]))

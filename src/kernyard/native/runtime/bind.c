@@ -154,7 +154,10 @@ static int bind_handle(const ky_parameter *parameter, PyObject *space, Handle *h
     if (handle->space != space || !handle->lifetime->is_alive || handle->watch == Py_False) return 0;
     binding->frame[parameter->slot] = handle->address;
     binding->has_watches |= handle->watch != Py_None;
-    if (handle->ndim < 0) return !parameter->rank && (handle->key == parameter->key || parameter->dtype == Py_True);
+    if (handle->ndim < 0) {
+        binding->epochs[binding->epoch_count++] = Py_NewRef(handle->lifetime->epoch);
+        return !parameter->rank && (handle->key == parameter->key || parameter->dtype == Py_True);
+    }
     PyArray_Descr *dtype = (PyArray_Descr *)handle->key;
     return takes_dtype(parameter, dtype) && !(handle->address & (parameter->alignment - 1)) &&
            has_extents(parameter, binding->frame, make_shape(parameter, handle->shape, handle->ndim, dtype));
@@ -255,12 +258,12 @@ int ky_bind(const ky_plan *plan, PyObject *space, PyObject *const *args, Py_ssiz
             ky_binding *binding) {
     binding->given = args;
     if ((keywords || count != plan->count) && !sort_arguments(plan, args, count, keywords, binding)) return 0;
-    binding->output_count = binding->has_watches = 0;
+    binding->output_count = binding->epoch_count = binding->has_watches = 0;
     binding->frame[0] = 0;
     if (plan->result_size > (int)sizeof(ky_slot)) memset(binding->frame, 0, plan->frame_bytes);
     if (KY_LIKELY(bind_all(plan, space, binding))) return 1;
     PyErr_Clear();
-    while (binding->output_count) Py_DECREF(binding->outputs[--binding->output_count]);
+    ky_binding_release(binding);
     return 0;
 }
 

@@ -54,10 +54,6 @@ static PyObject *to_heap(Caller *self, ky_binding *binding) {
     return (PyObject *)raw;
 }
 
-static void release(ky_binding *binding) {
-    while (binding->output_count) Py_DECREF(binding->outputs[--binding->output_count]);
-}
-
 static PyObject *convert_result(const ky_plan *plan, const ky_slot *frame) {
     int unused = 64 - 8 * plan->result_size;
     union {
@@ -111,12 +107,22 @@ static int review(Caller *self, ky_binding *binding) {
     return done ? 0 : -1;
 }
 
-static PyObject *launch_directly(Caller *self, Port *port, ky_binding *binding) {
-    if (!Py_IS_TYPE(port, &ky_host_port_type)) ky_list_regions(&self->plan, binding);
-    Py_INCREF(port); /* the module may be closed meanwhile */
+static inline int launch_exclusively(Caller *self, Port *port, ky_binding *binding) {
+    Gate *gate = self->route->gate;
+    ky_list_regions(&self->plan, binding);
+    Py_INCREF(port); /* an import may close the module */
+    gate->is_busy = 1;
     int status = port->launch(port, &binding->launch);
-    if (status < 0 || (binding->has_watches && !are_structs_unchanged(self, binding))) status = review(self, binding);
+    ky_gate_end_step(gate, status < 0);
     Py_DECREF(port);
+    return status;
+}
+
+/* On `host` the module's instance keeps the port for as long as the epoch is held. */
+static PyObject *launch_directly(Caller *self, Port *port, ky_binding *binding) {
+    int status = Py_IS_TYPE(port, &ky_host_port_type) ? ky_host_launch(port, &binding->launch)
+                                                      : launch_exclusively(self, port, binding);
+    if (status < 0 || (binding->has_watches && !are_structs_unchanged(self, binding))) status = review(self, binding);
     if (status < 0) return NULL;
     if (self->plan.result_kind == KY_VOID && !binding->output_count) Py_RETURN_NONE;
     PyObject *result = convert_result(&self->plan, binding->frame);
@@ -128,8 +134,10 @@ static inline int try_call(Caller *self, PyObject *const *args, Py_ssize_t count
                            PyObject **result) {
     Route *route = self->route;
     Gate *gate = route->gate;
-    if (!route->is_open || gate->detours || ky_is_intercepting || (gate->is_exclusive && !ky_gate_try_enter(gate)))
+    if (!route->is_open || !gate->is_ready || PyList_GET_SIZE(gate->queued) || ky_is_intercepting ||
+        (gate->is_exclusive && (gate->is_cut || !ky_gate_try_enter(gate))))
         return 0;
+    PyObject *epoch = Py_NewRef(route->lifetime->epoch);
     ky_binding binding;
     int is_bound = bind(self, args, count, keywords, &binding);
     if (is_bound) {
@@ -137,8 +145,9 @@ static inline int try_call(Caller *self, PyObject *const *args, Py_ssize_t count
         if (port && Py_TYPE(port)->tp_base == &ky_port_type && self->plan.result_kind != KY_OTHER)
             *result = launch_directly(self, (Port *)port, &binding);
         else *result = PyObject_CallMethod((PyObject *)self, "_call_bound", "N", to_heap(self, &binding));
-        release(&binding);
+        ky_binding_release(&binding);
     }
+    Py_DECREF(epoch);
     if (gate->is_exclusive) ky_gate_leave(gate);
     return is_bound;
 }
@@ -162,7 +171,7 @@ static PyObject *caller_bind(Caller *self, PyObject *const *args, Py_ssize_t cou
     ky_binding binding;
     if (!self->plan.source || !bind(self, args, count, keywords, &binding)) Py_RETURN_NONE;
     PyObject *raw = to_heap(self, &binding);
-    release(&binding);
+    ky_binding_release(&binding);
     return raw;
 }
 

@@ -5,7 +5,7 @@
 #include "../core/float_mode.h"
 #include "openmp.h"
 
-PyObject *ky_kernel_error, *ky_load_error, *ky_target_error;
+PyObject *ky_error_base, *ky_kernel_error, *ky_load_error, *ky_target_error;
 int ky_is_intercepting;
 
 PyObject *ky_take_exception(void) {
@@ -73,7 +73,8 @@ PyMODINIT_FUNC PyInit__native(void) {
     if (PyArray_ImportNumPyAPI() < 0) return NULL;
     PyObject *errors = PyImport_ImportModule("kernyard.errors");
     if (!errors) return NULL;
-    int found = (ky_kernel_error = PyObject_GetAttrString(errors, "KernelError")) &&
+    int found = (ky_error_base = PyObject_GetAttrString(errors, "Error")) &&
+                (ky_kernel_error = PyObject_GetAttrString(errors, "KernelError")) &&
                 (ky_load_error = PyObject_GetAttrString(errors, "LoadError")) &&
                 (ky_target_error = PyObject_GetAttrString(errors, "TargetError"));
     Py_DECREF(errors);

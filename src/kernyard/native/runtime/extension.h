@@ -20,7 +20,7 @@
     PyVarObject_HEAD_INIT(NULL, 0).tp_name = "kernyard._native." name, .tp_basicsize = sizeof(type)
 #define KY_METHOD(function) ((PyCFunction)(void (*)(void))(function))
 
-extern PyObject *ky_kernel_error, *ky_load_error, *ky_target_error;
+extern PyObject *ky_error_base, *ky_kernel_error, *ky_load_error, *ky_target_error;
 
 /* Takes the pending exception, with its traceback; and raises one again, stealing it. */
 PyObject *ky_take_exception(void);
@@ -94,37 +94,44 @@ typedef struct Port {
 extern PyTypeObject ky_port_type, ky_host_port_type, ky_agent_port_type, ky_agent_channel_type;
 extern PyTypeObject ky_stream_port_type, ky_stream_channel_type;
 
+int ky_host_launch(Port *port, ky_launch *launch);
+
 /* Runs a Python import on copies of the frame and blocks, then copies back what it may write.
  * Returns 0, or -1 with an exception set. */
 int ky_run_import(PyObject *handler, uint32_t id, ky_slot *frame, uint32_t slot_count, const ky_block *blocks,
                   uint32_t block_count);
 
-/* A target's re-entrant lock, which costs a few stores while nobody waits. */
+/* A target's re-entrant lock, which costs a few stores while nobody waits. _native.pyi explains its fields. */
 typedef struct {
-    PyObject_HEAD int is_exclusive;
-    int detours; /* while nonzero, calls must go through Python */
-    int depth, waiters;
+    PyObject_HEAD char is_exclusive, is_ready, is_cut, is_busy;
+    int depth, waiters, imports;
     unsigned long owner;
+    PyObject *queued;        /* a list */
+    PyObject *import_errors; /* a list of those raised within the current step */
     PyThread_type_lock turn;
 } Gate;
 extern PyTypeObject ky_gate_type;
 
+/* These three are for a gate that is exclusive. A step of the backend begins by setting `is_busy`. */
 int ky_gate_try_enter(Gate *gate);
 void ky_gate_leave(Gate *gate);
+void ky_gate_end_step(Gate *gate, int has_failed);
+
+typedef struct {
+    PyObject_HEAD char is_alive;
+    PyObject *epoch; /* a use keeps a reference to it; see runtime/lifetime.py */
+} Lifetime;
+extern PyTypeObject ky_lifetime_type;
 
 /* Where a module's calls go at present. */
 typedef struct {
     PyObject_HEAD Gate *gate;
     PyObject *space; /* handles are good where this is the same object */
     PyObject *port;  /* a Port, or anything else if launches go through Python */
+    Lifetime *lifetime;
     char is_open;
 } Route;
 extern PyTypeObject ky_route_type;
-
-typedef struct {
-    PyObject_HEAD char is_alive;
-} Lifetime;
-extern PyTypeObject ky_lifetime_type;
 
 /* An address on a target: the part of Buffer, Struct and Pointer that calls need. */
 typedef struct {

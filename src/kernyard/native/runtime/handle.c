@@ -3,15 +3,26 @@
 
 static PyObject *lifetime_new(PyTypeObject *type, PyObject *args, PyObject *keywords) {
     Lifetime *lifetime = (Lifetime *)type->tp_alloc(type, 0);
-    if (lifetime) lifetime->is_alive = 1;
+    if (lifetime) lifetime->is_alive = 1, lifetime->epoch = Py_NewRef(Py_None);
     return (PyObject *)lifetime;
+}
+
+static void lifetime_dealloc(Lifetime *lifetime) {
+    Py_XDECREF(lifetime->epoch);
+    Py_TYPE(lifetime)->tp_free(lifetime);
 }
 
 PyTypeObject ky_lifetime_type = {
     KY_TYPE("Lifetime", Lifetime),
     .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE,
     .tp_new = lifetime_new,
-    .tp_members = (PyMemberDef[]){{"is_alive", T_BOOL, offsetof(Lifetime, is_alive), 0, NULL}, {NULL}},
+    .tp_dealloc = (destructor)lifetime_dealloc,
+    .tp_members =
+        (PyMemberDef[]){
+            {"is_alive", T_BOOL, offsetof(Lifetime, is_alive), 0, NULL},
+            {"epoch", T_OBJECT, offsetof(Lifetime, epoch), 0, NULL},
+            {NULL},
+        },
 };
 
 /* A struct's watch is bytes: pairs of the place of a pointer member in this process and the

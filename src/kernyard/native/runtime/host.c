@@ -15,7 +15,7 @@ typedef struct {
     ky_module module;
     void *image;
     PyObject *importer, *printer;
-    Py_ssize_t running; /* calls, on any thread; the last one out finishes a close */
+    Py_ssize_t running; /* calls, on any thread */
     int is_closed, stays_mapped, may_deadlock;
     ky_openmp openmp;
     ky_float_control outside; /* of the latest caller; Python code that a kernel calls has it too */
@@ -111,14 +111,12 @@ static void unmap(HostPort *self) {
     Py_CLEAR(self->importer);
 }
 
-/* A failure of ky_fini is reported, but never replaces the outcome of a call. */
+/* A failure of ky_fini is reported, but does not keep the module loaded. */
 static void unload(HostPort *self) {
-    PyObject *pending = PyErr_Occurred() ? ky_take_exception() : NULL;
     ky_float_control outside = self->outside = ky_float_control_get();
     if (run_hook(self, KY_EXPORT_FINI, "ky_fini") < 0) PyErr_WriteUnraisable(NULL);
     unmap(self);
     ky_float_control_swap(outside);
-    if (pending) ky_raise(pending);
 }
 
 static void link_in_place(ky_launch *launch) {
@@ -128,7 +126,7 @@ static void link_in_place(ky_launch *launch) {
         memcpy(regions[link->holder].data + link->offset, &regions[link->region].data, sizeof(void *));
 }
 
-static int host_launch(Port *port, ky_launch *launch) {
+int ky_host_launch(Port *port, ky_launch *launch) {
     HostPort *self = (HostPort *)port;
     if (self->is_closed) {
         PyErr_Format(ky_target_error, "%S: its module is closed; load it again", launch->name);
@@ -148,10 +146,7 @@ static int host_launch(Port *port, ky_launch *launch) {
     if (launch->is_measured) launch->seconds = (double)(ky_nanoseconds() - start) * 1e-9;
     if (thread) PyEval_RestoreThread(thread);
     if (failed) raise_failure(self, &call, launch->name);
-    if (--self->running == 0) {
-        if (self->module.stray.workspace) ky_core_settle(&self->module);
-        if (self->is_closed) unload(self);
-    }
+    if (--self->running == 0 && self->module.stray.workspace) ky_core_settle(&self->module);
     return -failed;
 }
 
@@ -190,7 +185,7 @@ static PyObject *host_new(PyTypeObject *type, PyObject *args, PyObject *keywords
     }
     HostPort *self = (HostPort *)type->tp_alloc(type, 0);
     if (!self) return NULL;
-    self->port.launch = host_launch;
+    self->port.launch = ky_host_launch;
     self->module.group = group_of(threads);
     self->importer = Py_NewRef(importer);
     self->printer = Py_NewRef(printer);
@@ -206,7 +201,7 @@ static PyObject *host_new(PyTypeObject *type, PyObject *args, PyObject *keywords
 }
 
 static PyObject *host_close(HostPort *self, PyObject *unused) {
-    if (!self->is_closed++ && !self->running) unload(self);
+    if (!self->is_closed++) unload(self);
     Py_RETURN_NONE;
 }
 

@@ -41,14 +41,20 @@ typedef struct {
 /* One call, on the stack. */
 typedef struct {
     ky_launch launch;
-    int output_count, has_watches;
+    int output_count, epoch_count, has_watches;
     PyObject *const *given;               /* by parameter, borrowed; NULL where left out */
     PyObject *sorted[KY_MAX_PARAMETERS];  /* `given`, unless all arguments came by position */
     PyObject *outputs[KY_MAX_PARAMETERS]; /* owned */
+    PyObject *epochs[KY_MAX_PARAMETERS];  /* owned: those of the structs and Pointers */
     ky_slot frame[KY_MAX_SLOTS];
     ky_region regions[KY_MAX_PARAMETERS + 1];
     ky_link links[KY_MAX_PARAMETERS];
 } ky_binding;
+
+static inline void ky_binding_release(ky_binding *binding) {
+    while (binding->output_count) Py_DECREF(binding->outputs[--binding->output_count]);
+    while (binding->epoch_count) Py_DECREF(binding->epochs[--binding->epoch_count]);
+}
 
 int ky_plan_read(ky_plan *plan, PyObject *source);
 

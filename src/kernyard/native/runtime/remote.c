@@ -282,6 +282,12 @@ PyTypeObject ky_stream_channel_type = {
     KY_TYPE("StreamChannel", StreamChannel),
     .tp_new = channel_new,
     .tp_dealloc = (destructor)channel_dealloc,
+    .tp_members =
+        (PyMemberDef[]){
+            {"is_running", T_INT, offsetof(StreamChannel, is_running), READONLY, NULL},
+            {"is_cancelled", T_INT, offsetof(StreamChannel, stream.is_cancelled), 0, NULL},
+            {NULL},
+        },
     .tp_methods =
         (PyMethodDef[]){
             {"request", KY_METHOD(channel_request), METH_VARARGS, NULL},

@@ -103,7 +103,7 @@ static int tick(ky_stream *stream, const ky_packet *coming) {
 }
 
 static int await_packet(ky_stream *stream, double patience, int bell, ky_packet *packet) {
-    if (stream->reader < 0) return CUT;
+    if (stream->reader < 0 || stream->is_cancelled) return CUT;
     PyThreadState *thread = PyEval_SaveThread();
     uint64_t ticked = ky_nanoseconds();
     if (!stream->heard) stream->heard = ticked;
@@ -121,7 +121,7 @@ static int await_packet(ky_stream *stream, double patience, int bell, ky_packet 
         } else if (was_signalled || now - ticked >= TICK_NANOSECONDS) {
             PyEval_RestoreThread(thread);
             if (!tick(stream, packet)) outcome = INTERRUPTED;
-            else if (stream->reader < 0) outcome = CUT; /* by a signal's handler */
+            else if (stream->reader < 0 || stream->is_cancelled) outcome = CUT; /* by a handler, or a thread */
             else if (!was_signalled && is_overdue) outcome = STALLED;
             thread = PyEval_SaveThread();
             ticked = now;

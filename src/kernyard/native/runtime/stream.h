@@ -24,8 +24,9 @@ typedef struct {
     uint64_t most_bytes;   /* of a payload */
     PyObject *on_transfer; /* told of a slow transfer: whether it is outgoing, bytes moved, bytes in all */
     int is_reporting;
-    int bell;       /* an eventfd */
-    uint64_t heard; /* when bytes last came, in a wait that is still to be finished; else 0 */
+    int is_cancelled; /* by another thread: every wait ends as if the link were cut */
+    int bell;         /* an eventfd */
+    uint64_t heard;   /* when bytes last came, in a wait that is still to be finished; else 0 */
 } ky_stream;
 
 /* Queues a packet, and returns where to put its payload; NULL with an exception set. */

@@ -16,7 +16,7 @@ from kernyard.build.pipeline import build, progress
 from kernyard.build.processor import NATIVE_FLAGS, flags_for_features, with_flags
 from kernyard.build.request import Request, as_project
 from kernyard.build.shared import MAIN, SharedLinker
-from kernyard.errors import LoadError, TargetError
+from kernyard.errors import KernelCrash, LoadError, TargetError
 from kernyard.runtime.backend import Allocation, Importer, Settings
 from kernyard.targets.agent import protocol
 from kernyard.targets.agent.backend import DEFAULT_OUTPUT_BYTES, AgentBackend, AgentInstance
@@ -46,11 +46,11 @@ class RemoteBackend(AgentBackend):
         self.capabilities = replace(self.capabilities, confines=options.confine is not False)
         self._link: Link | None = None
         self._channel: StreamChannel | None = None
+        self._is_stopped = False  # whether the agent has said that the worker has ended
         self._transfer = ExitStack()
         self._show_transfer: object = None
         self._is_transferring = False
         try:
-            self._connect()
             self.restart()
         except BaseException:
             self.close()
@@ -127,6 +127,9 @@ class RemoteBackend(AgentBackend):
 
     def _lose_link(self, subject: str, fault: int, is_launch: bool) -> NoReturn:
         self.is_down = True
+        if self._channel is not None and self._channel.is_cancelled:
+            self._disconnect(patience=0.1)
+            raise KernelCrash(f"{subject}: it was interrupted", cause="interrupted")
         why = self._link.explain(is_cut=fault == packets.CUT) if self._link else ""
         self._disconnect(patience=0.1)
         fate = "; the call may or may not have run, and is not repeated" if is_launch else ""
@@ -153,9 +156,11 @@ class RemoteBackend(AgentBackend):
             )
         if outcome == protocol.REFUSED and number not in self._instances:
             raise TargetError(f"{subject} was not run: its module was closed")
-        if outcome == protocol.INTERRUPTED and raised is not None and self.is_down:
-            self._disconnect(patience=0.1)  # while restarting; its reply would be taken for the next one
         super().on_failure(outcome, value, payload, timeout, raised, number, launch)
+
+    def interrupt(self) -> None:
+        if (channel := self._channel) is not None:
+            channel.is_cancelled = True
 
     def close(self) -> None:
         self.is_down = True
@@ -173,7 +178,9 @@ class RemoteBackend(AgentBackend):
 
     def start_worker(self) -> Started:
         self.is_down = True
-        if self._link is None:
+        channel, is_stopped, self._is_stopped = self._channel, self._is_stopped, False
+        if channel is None or channel.is_cancelled or not (channel.is_running or is_stopped):
+            self._disconnect(patience=0.1)  # a reply that is still to come would be taken for the next one
             self._connect()
         flags = protocol.CONFINE if self.capabilities.confines else 0
         request = (
@@ -209,6 +216,7 @@ class RemoteBackend(AgentBackend):
                 self._disconnect(patience=0.1)
         if answer is None:
             return None, None
+        self._is_stopped = True
         return Stopped(*protocol.STOPPED.unpack_from(answer)), protocol.read_report(
             answer[protocol.STOPPED.size :]
         )

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, NoReturn
+from collections.abc import Callable, Sequence
+from typing import NoReturn
 
 import numpy as np
 
@@ -26,9 +26,6 @@ from kernyard.targets.sgx.images import enclave_image, signed_enclave
 from kernyard.targets.sgx.keeping import describe_openers
 from kernyard.targets.sgx.options import Options
 from kernyard.targets.sgx.sdk import Sdk
-
-if TYPE_CHECKING:
-    from kernyard.runtime.loaded import LoadedModule
 
 _LOADED_BYTES_PER_SECOND = 16 << 20  # at the least; every page of an enclave is added by itself
 
@@ -83,16 +80,11 @@ class EnclaveInstance(AgentInstance):
     def symbol(self, number: int) -> int:
         raise ArgumentError("globals stay inside an enclave; export a function that reads or sets them")
 
-    def identify(self, module: LoadedModule) -> Identity:
-        owner = module.owner()
-
-        def attest(number: int, attestation: bytes, _keeps_loaded: object = owner) -> bytes:
+    def identify(self, run: Callable[[RawLaunch], object]) -> Identity:
+        def attest(number: int, attestation: bytes) -> bytes:
             frame = np.frombuffer(bytearray(attestation), np.uint8)
             name = "report" if number == MAKE_REPORT else "verify"
-            with module.session:
-                module.instance.launch(
-                    RawLaunch(name, number, ((frame, READS | WRITES, SLOT_BYTES, -1),), ())
-                )
+            run(RawLaunch(name, number, ((frame, READS | WRITES, SLOT_BYTES, -1),), ()))
             return frame[-REPORT_BYTES:].tobytes()
 
         return Identity(**self.image.details["identity"], _attest=attest)
