@@ -131,7 +131,8 @@ def test_at_a_limit_capturing_stops_and_the_program_runs_on(hooked, plain, limit
 
 def test_when_files_cannot_be_written_finished_launches_stay_and_the_program_runs_on(hooked):
     done, report = hooked("capture", "-k", "saxpy", "-o", "cap", program="growing 40000")
-    assert done.status == 0 and "File too large" in report["notices"][0]
+    assert (done.status, report["status"], report["left_out"]) == (1, 0, 3)
+    assert "File too large" in report["notices"][0]
     assert [launch.outputs["y"].size for launch in ky.read_capture("cap")] == [1, 4, 16, 64, 256, 1024]
     assert len(os.listdir("cap/launches")) == 6
 
@@ -231,10 +232,10 @@ def test_a_replacement_serves_threads_and_child_processes(hooked, project):
         assert report["replaced"] == sum(map(int, lines))
 
 
-def test_without_a_signature_the_replacements_is_assumed_and_its_errors_are_reported(hooked, project):
+def test_the_errors_of_a_replacement_are_reported(hooked, project):
     project.write(
         "k.c", '#include <kernyard.h>\nlong twice(long x) { if (x > 4) ky_error("too large"); return 1; }'
     )
-    done, report = hooked("swap", "-k", "twice", "--with", "k.c", program="twice", signature=None)
-    assert (done.status, done.out) == (1, "1 1\n") and "taken to have" in report["notices"][0]
+    done, report = hooked("swap", "-k", "twice", "--with", "k.c", program="twice")
+    assert (done.status, done.out) == (1, "1 1\n")
     assert report["errors"] == ["the replacement failed in launch 1 of twice: too large"]

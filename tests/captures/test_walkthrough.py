@@ -147,8 +147,9 @@ def test_the_loop_works_on_a_module_of_tvm_without_a_signature(kernyard, tmp_pat
     assert done.status == 0 and "replaced 1 of 1 launch of successor; all matched" in done.err
     (tmp_path / "misfits.c").write_text(MISFITS)
     done = kernyard("swap", "-k", "s*", "--with", "misfits.c", "--verify", "--", *program)
-    assert done.out.split()[1] == "43" and "result is 43, expected 42" in done.err
-    assert done.status == 1 and "launch 0 of scale was not replaced: x has another dtype" in done.err
+    assert done.out.split()[1] == "43" and "return is 43, expected 42" in done.err
+    assert done.status == 1 and "2 of 2 launches of scale could not be replaced" in done.err
+    assert "x, is pointer to float64, but must be pointer to float32" in done.err
 
 
 def test_the_default_entry_of_tvm_is_the_kernel_that_it_calls(hooked):

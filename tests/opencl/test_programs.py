@@ -64,7 +64,12 @@ def test_clblasts_gemm_from_source_and_from_its_cache(tmp_path, device):
 
     source = tmp_path / f"{cold.kernel}.cl"
     report = run_under("swap", command, cold.kernel, replacement=source, verify=True)
-    assert (report.output, report.errors, report.kernels[0].verified, report.mismatches) == (bare, [], 2, [])
+    assert (report.output, report.errors, report.kernels[0].verified, report.first_wrong) == (
+        bare,
+        [],
+        2,
+        None,
+    )
 
 
 def test_pyopencls_own_kernels_from_source_and_from_its_cache(tmp_path, device, monkeypatch):

@@ -68,10 +68,10 @@ def test_a_bad_replacement_is_an_error_and_the_original_does_not_run(swap, steps
 def test_verify_reports_the_first_launch_that_differs(swap, steps):
     wrong = "kernel void bump(global int *rows, long row) { rows[row] += row == 2 ? 7 : 1; }"
     report = swap([steps, "hidden", 4], "bump", wrong, verify=True)
-    (tally,), (mismatch,) = report.kernels, report.mismatches
+    (tally,), wrong = report.kernels, report.first_wrong
     assert report.output.startswith("1001 1 7 2\n")
-    assert (tally.verified, tally.differing, mismatch.id) == (5, 1, 3)
-    difference = mismatch.difference
+    assert (tally.verified, tally.differing, wrong.id) == (5, 1, 3)
+    (difference,) = wrong.verdict.comparisons
     assert (difference.name, difference.first_index, difference.expected, difference.actual) == (
         "rows",
         (2,),
@@ -99,7 +99,8 @@ def test_kernels_of_binary_and_linked_programs_are_swapped(swap, tmp_path):
     report = swap([sys.executable, KINDS, tmp_path, "binary", "linked"], "twice", text, verify=True)
     binary, linked = (line.split()[1] for line in report.output.splitlines())
     assert (binary, report.kernels[0].verified) == (linked, 2)
-    assert [(x.id, x.difference.largest_error) for x in report.mismatches] == [(1, 2047)]
+    wrong = report.first_wrong
+    assert (wrong.id, [x.largest_error for x in wrong.verdict.comparisons]) == (1, [2047])
 
 
 def test_a_launch_that_reaches_memory_through_its_data_is_not_run_twice(swap, tmp_path):
@@ -107,6 +108,7 @@ def test_a_launch_that_reaches_memory_through_its_data_is_not_run_twice(swap, tm
     report = swap(command, "follow", KINDS.read_text().split('"""')[3], verify=True)
     assert (report.output, report.kernels[0].verified) == (run_bare(command), 0)
     assert "not verified" in report.notices[0]
+    assert report.errors == ["1 of 1 launch of follow could not be verified"]
 
 
 def test_trace_counts_and_times_launches_on_their_queues(tmp_path):

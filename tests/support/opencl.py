@@ -8,9 +8,10 @@ from functools import cache
 
 import kernyard as ky
 from kernyard.captures.matcher import make_matcher
-from kernyard.captures.replay import make_replacement
-from kernyard.intercept.program import Plan, run_program
+from kernyard.intercept.model import Interception, Substitution
+from kernyard.intercept.program import run_program
 from kernyard.targets.opencl import offers
+from kernyard.verdicts.replacements import make_replacement
 from support.system import missing, require_program
 
 
@@ -46,13 +47,16 @@ def run_bare(command):
     return subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout
 
 
-def run_under(mode, command, kernel=None, launches=None, replacement=None, **plan):
-    """The Report of `kernyard MODE`, with what the program printed as its `output`."""
+def run_under(mode, command, kernel=None, launches=None, replacement=None, limits=None, **options):
+    """The RunSummary of `kernyard MODE`, with what the program printed as its `output`."""
     with tempfile.NamedTemporaryFile("r") as output:
         redirected = ["sh", "-c", 'exec "$@" >"$0"', output.name, *map(str, command)]
         if replacement is not None:
-            plan["replacement"] = make_replacement(str(replacement), {})
-        whole = Plan(mode, redirected, make_matcher(kernel, launches), **plan)
-        report = run_program(whole, lambda kind, text: print(kind, text, file=sys.stderr))
+            options["substitutions"] = [
+                Substitution(make_matcher(kernel), make_replacement(str(replacement), {}))
+            ]
+        options |= vars(limits) if limits else {}
+        request = Interception(mode, redirected, make_matcher(kernel, launches), **options)
+        report = run_program(request, lambda kind, text: print(kind, text, file=sys.stderr))
         report.output = output.read()
     return report

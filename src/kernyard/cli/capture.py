@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from typing import Annotated, Any
 
 from typer import Option
@@ -10,28 +9,31 @@ from typer import Option
 from kernyard.captures.matcher import make_matcher
 from kernyard.captures.store import Limits
 from kernyard.cli import hooked, options
-from kernyard.errors import ArgumentError
-from kernyard.intercept.program import Plan, Report
+from kernyard.intercept.accounts import show_launches
+from kernyard.intercept.model import Interception, RunSummary
 
 RUNS_PROGRAM = True
 
 
 def command(
-    program: hooked.Program,
+    program: hooked.CommandLine,
     directory: Annotated[str, Option("-o", "--output", metavar="DIR", help="Where the capture goes.")],
-    kernel: hooked.Pattern = None,
-    launches: hooked.Launches = None,
+    kernel: options.Patterns = None,
+    launches: options.Launches = None,
     max_launches: Annotated[
-        int, Option(min=1, metavar="N", help="Stop capturing after so many launches.")
-    ] = Limits.max_launches,
+        int | None,
+        Option(min=1, metavar="N", help=f"Stop after so many launches; by default {Limits.max_launches:,}."),
+    ] = None,
     max_bytes: Annotated[
-        str, Option(metavar="SIZE", help="Stop capturing at this size, such as 500M.")
-    ] = f"{Limits.max_bytes >> 30}G",
+        str | None,
+        Option(
+            metavar="SIZE", help=f"Stop at this size, such as 500M; by default {Limits.max_bytes >> 30}G."
+        ),
+    ] = None,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace a capture that is in DIR.")] = False,
     as_json: options.Json = False,
-    signature: options.Signatures = None,
-    include: options.Include = None,
-    define: options.Define = None,
+    *,
+    declaring: options.Declaring,
 ) -> int:
     """Run a program, and save launches with their data and code, for `kernyard replay`.
 
@@ -39,34 +41,33 @@ def command(
 
     Example: `kernyard capture --kernel dgemm --launches 0 -o gemm.capture -- python model.py`
     """
-    plan = Plan(
+    request = Interception(
         "capture",
         program,
         make_matcher(kernel, launches),
-        options.load_options(include, define, signature=signature),
+        declaring.keywords(),
+        max_launches,
         capture=directory,
-        limits=Limits(max_launches, _parse_size(max_bytes)),
+        max_bytes=options.byte_count(max_bytes, "--max-bytes"),
         overwrite=overwrite,
     )
 
-    def show(report: Report) -> None:
-        each = ", ".join(f"{x.name}: {x.handled:,} of {x.launches:,}" for x in report.kernels if x.handled)
-        hooked.say(
-            f"captured {hooked.launches(report.captured)} in {directory}{f' ({each})' if each else ''}"
-        )
+    def show(summary: RunSummary) -> None:
+        each = ", ".join(f"{x.name}: {x.handled:,} of {x.launches:,}" for x in summary.kernels if x.handled)
+        line = f"captured {show_launches(summary.captured)} in {directory}{f' ({each})' if each else ''}"
+        left_out = sum(x.left_out for x in summary.kernels)
+        hooked.say(f"{line}; left out {show_launches(left_out)}" if left_out else line)
 
-    def describe(report: Report) -> dict[str, Any]:
-        kernels = [{"name": x.name, "calls": x.launches, "captured": x.handled} for x in report.kernels]
-        return {"capture": directory, "captured": report.captured, "kernels": kernels}
+    def describe(summary: RunSummary) -> dict[str, Any]:
+        kernels = [
+            {"name": x.name, "calls": x.launches, "captured": x.handled, "left_out": x.left_out}
+            for x in summary.kernels
+        ]
+        return {
+            "capture": directory,
+            "captured": summary.captured,
+            "left_out": sum(x.left_out for x in summary.kernels),
+            "kernels": kernels,
+        }
 
-    return hooked.run(plan, as_json, show, describe)
-
-
-def _parse_size(text: str) -> int:
-    if not (
-        match := re.fullmatch(
-            r"\s*([0-9]{1,18}(?:\.[0-9]{1,9})?)\s*([KMGT]?)(?:i?B)?\s*", text, re.IGNORECASE
-        )
-    ):
-        raise ArgumentError(f"--max-bytes is {text!r}, but must be a size such as 1000000, 500M or 2G")
-    return int(float(match[1]) * (1 << 10 * " KMGT".index(match[2].upper() or " ")))
+    return hooked.run(request, as_json, show, describe)

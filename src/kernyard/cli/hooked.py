@@ -1,4 +1,4 @@
-"""What `trace`, `capture` and `swap` share: their options, and how they run the program and report."""
+"""What `trace`, `capture` and `swap` share: how they run the program and report."""
 
 from __future__ import annotations
 
@@ -6,32 +6,24 @@ import sys
 from collections.abc import Callable, Mapping
 from typing import Annotated, Any
 
-from typer import Argument, Option
+from typer import Argument
 
 from kernyard.cli import output
-from kernyard.intercept.program import Plan, Report, run_program
+from kernyard.intercept.model import Interception, RunSummary
+from kernyard.intercept.program import run_program
 
-Program = Annotated[list[str], Argument(metavar="-- PROGRAM [ARGUMENT...]", help="The program to run.")]
-Pattern = Annotated[
-    str | None, Option("--kernel", "-k", metavar="PATTERN", help="The kernels: a name or a shell pattern.")
-]
-Launches = Annotated[
-    str | None, Option("--launches", metavar="0,5-9", help="Only these launches of each kernel, from 0.")
-]
-Rtol = Annotated[float | None, Option(min=0, metavar="X", help="Relative tolerance for floats.")]
-Atol = Annotated[float | None, Option(min=0, metavar="X", help="Absolute tolerance for floats.")]
+CommandLine = Annotated[list[str], Argument(metavar="-- PROGRAM [ARGUMENT...]", help="The program to run.")]
 
 
 def say(message: str) -> None:
     output.console(stderr=True).print(output.printable(message), soft_wrap=True)
 
 
-def launches(count: int) -> str:
-    return f"{count:,} launch{'' if count == 1 else 'es'}"
-
-
 def run(
-    plan: Plan, as_json: bool, show: Callable[[Report], None], describe: Callable[[Report], Mapping[str, Any]]
+    request: Interception,
+    as_json: bool,
+    show: Callable[[RunSummary], None],
+    describe: Callable[[RunSummary], Mapping[str, Any]],
 ) -> int:
     """Everything goes to stderr. With --json that is one document, once the program has ended."""
 
@@ -39,17 +31,16 @@ def run(
         if not as_json:
             (output.print_error if kind == "error" else output.print_warning)(message)
 
-    report = run_program(plan, tell)
+    summary = run_program(request, tell)
     if as_json:
         facts = {
-            "status": report.status,
-            "notices": report.notices,
-            "errors": [*report.errors, *report.unmatched],
+            "status": summary.status,
+            "notices": summary.notices,
+            "errors": [*summary.errors, *summary.unmatched],
         }
-        output.print_json({**describe(report), **facts}, sys.stderr)
-    elif report.unmatched:
-        output.print_error("\n  ".join(report.unmatched))
+        output.print_json({**describe(summary), **facts}, sys.stderr)
+    elif summary.unmatched:
+        output.print_error("\n  ".join(summary.unmatched))
     else:
-        show(report)
-    has_failed = report.unmatched or report.errors or any(kernel.differing for kernel in report.kernels)
-    return report.status or (output.FAILED if has_failed else output.OK)
+        show(summary)
+    return summary.status or (output.FAILED if summary.has_failed else output.OK)

@@ -2,99 +2,143 @@
 
 from __future__ import annotations
 
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import takewhile
 from typing import Annotated, Any
 
 from typer import Option
 
 from kernyard.captures.matcher import make_matcher
-from kernyard.captures.replay import make_replacement
 from kernyard.cli import hooked, options, output
-from kernyard.intercept.program import Mismatch, Plan, Report
+from kernyard.errors import ArgumentError
+from kernyard.intercept.accounts import show_launches
+from kernyard.intercept.model import Interception, RunSummary, Substitution, Tally
 from kernyard.verdicts.comparison import Tolerance
+from kernyard.verdicts.replacements import make_replacement
 
 RUNS_PROGRAM = True
 
+_KERNEL, _WITH = re.compile(r"-k.*|--kernel(=.*)?", re.DOTALL), re.compile(r"--with(=.*)?", re.DOTALL)
+
+
+def complete_words(words: Sequence[str]) -> list[str]:
+    """typer keeps the order among the values of one option, but not between two options."""
+    own = takewhile(lambda word: word != "--", words)
+    order = "".join("k" if _KERNEL.fullmatch(x) else "w" if _WITH.fullmatch(x) else "" for x in own)
+    return [words[0], f"--order={order}", *words[1:]]
+
 
 def command(
-    program: hooked.Program,
-    kernel: Annotated[
-        str,
-        Option("--kernel", "-k", metavar="PATTERN", help="The kernel to replace: a name or a shell pattern."),
-    ],
+    program: hooked.CommandLine,
     files: Annotated[
         list[str], Option("--with", metavar="FILE[:NAME]", help="The replacement: a source or a binary.")
     ],
-    launches: hooked.Launches = None,
+    kernel: options.Patterns = None,
+    launches: options.Launches = None,
     verify: Annotated[bool, Option("--verify", help="Run the original too, on copies, and compare.")] = False,
-    rtol: hooked.Rtol = None,
-    atol: hooked.Atol = None,
+    rtol: options.Rtol = None,
+    atol: options.Atol = None,
     as_json: options.Json = False,
-    signature: options.Signatures = None,
-    include: options.Include = None,
-    define: options.Define = None,
-    export: options.Export = None,
-    library: options.Library = None,
-    flags: options.Flags = None,
+    order: Annotated[str, Option("--order", hidden=True)] = "",
+    *,
+    building: options.Building,
 ) -> int:
-    """Run a program with one of its kernels replaced, without rebuilding it.
+    """Run a program with some of its kernels replaced, without rebuilding it.
 
-    --signature declares the original, and a replacement that is a binary without debug information.
+    Each --kernel goes with the --with next to it. The original's signature is built in, is read from
+    its debug information, or is given by --signature.
 
     Example: `kernyard swap --kernel dgemm --with gemm.c --verify -- python model.py`
     """
-    plan = Plan(
+    keywords = building.keywords()
+    for_build = {name: value for name, value in keywords.items() if name != "signatures"}
+    request = Interception(
         "swap",
         program,
         make_matcher(kernel, launches),
-        options.load_options(include, define, signature=signature),
-        replacement=make_replacement(
-            files, options.load_options(include, define, export, None, library, flags)
-        ),
+        {name: value for name, value in keywords.items() if name in ("signatures", "include", "define")},
+        substitutions=_substitutions(kernel or [], files, order, for_build),
         verify=verify,
         tolerance=Tolerance(rtol, atol),
     )
-    return hooked.run(plan, as_json, lambda report: _show(report, verify), _describe)
+    return hooked.run(request, as_json, lambda summary: _show(summary, verify), _describe)
 
 
-def _first_launch(report: Report) -> list[Mismatch]:
-    """The outputs that differ in the first launch that has any."""
-    launches = [(x.kernel, x.id, x.process) for x in report.mismatches]
-    return [x for x, launch in zip(report.mismatches, launches, strict=True) if launch == launches[0]]
+def _groups(patterns: list[str], files: list[str], order: str) -> Iterator[tuple[list[str], list[str]]]:
+    """Each run of --kernel options with the run of --with that follows it, or that comes before it."""
+    order = order[: len(patterns) + len(files)]  # the rest is the program's
+    runs = re.findall("k+w*" if order.startswith("k") else "w+k*", order)
+    if len(patterns) < 2 or len(files) < 2:
+        runs = ["k" * len(patterns) + "w" * len(files)]
+    elif order.count("k") != len(patterns) or not all("k" in run and "w" in run for run in runs):
+        raise ArgumentError("put each --kernel before its --with, as in: -k a --with a.c -k b --with b.c")
+    for run in runs:
+        yield patterns[: run.count("k")], files[: run.count("w")]
+        patterns, files = patterns[run.count("k") :], files[run.count("w") :]
 
 
-def _show(report: Report, verify: bool) -> None:
-    for x in filter(lambda kernel: kernel.handled, report.kernels):
-        line = f"replaced {x.handled:,} of {hooked.launches(x.launches)} of {x.name}"
-        if verify and x.differing:
-            line += f"; {x.differing:,} differed from the original"
-        elif verify:
-            line += f"; {'all' if x.verified == x.handled else f'{x.verified:,}'} matched the original"
-        hooked.say(line)
-    if first := _first_launch(report):
-        where = f"launch {first[0].id} of {first[0].kernel} (process {first[0].process})"
-        output.print_error(
-            "\n  ".join([f"the first to differ was {where}", *(str(x.difference) for x in first)])
-        )
+def _substitutions(
+    patterns: list[str], files: list[str], order: str, for_build: Mapping[str, Any]
+) -> list[Substitution]:
+    made: list[Substitution] = []
+    for own_patterns, own_files in _groups(patterns, files, order):
+        if sum(make_replacement(file, {}).name is not None for file in own_files) > 1:
+            raise ArgumentError(
+                "the files of one replacement can name only one kernel; give each its own --kernel, "
+                "as in: -k a --with a.c:NAME -k b --with b.c:NAME"
+            )
+        if twice := {x for each in made for x in each.matcher.patterns}.intersection(own_patterns):
+            raise ArgumentError(f"--kernel {min(twice)} is given two replacements; keep one")
+        made.append(Substitution(make_matcher(own_patterns), make_replacement(own_files, for_build)))
+    return made
 
 
-def _describe(report: Report) -> dict[str, Any]:
+def _line(x: Tally, verify: bool) -> str:
+    parts = [f"replaced {x.handled:,} of {show_launches(x.launches)} of {x.name}"]
+    unverified = x.handled - x.verified if verify else 0
+    if x.differing:
+        parts.append(f"{x.differing:,} differed from the original")
+    elif verify:
+        parts.append(f"{f'{x.verified:,}' if unverified or x.left_out else 'all'} matched the original")
+    if unverified:
+        parts.append(f"{unverified:,} not verified")
+    return "; ".join([*parts, f"left out {x.left_out:,}"] if x.left_out else parts)
+
+
+def _show(summary: RunSummary, verify: bool) -> None:
+    for tally in filter(lambda x: x.handled, summary.kernels):
+        hooked.say(_line(tally, verify))
+    if others := [x for x in summary.kernels if x.left_out and not x.handled]:
+        which = others[0].name if len(others) == 1 else f"{len(others):,} kernels"
+        hooked.say(f"left out {show_launches(sum(x.left_out for x in others))} of {which}")
+    if wrong := summary.first_wrong:
+        where = f"launch {wrong.id} of {wrong.kernel} (process {wrong.process})"
+        output.print_error(f"the first to differ was {where}\n  {wrong.verdict}")
+
+
+def _describe(summary: RunSummary) -> dict[str, Any]:
     kernels = [
         {
             "name": x.name,
             "calls": x.launches,
             "replaced": x.handled,
+            "left_out": x.left_out,
             "verified": x.verified,
             "differing": x.differing,
         }
-        for x in report.kernels
+        for x in summary.kernels
     ]
-    found = None
-    if first := _first_launch(report):
-        outputs = [x.difference.to_json() for x in first]
-        found = {
-            "kernel": first[0].kernel,
-            "id": first[0].id,
-            "process": first[0].process,
-            "outputs": outputs,
-        }
-    return {"replaced": sum(x.handled for x in report.kernels), "kernels": kernels, "first_difference": found}
+    wrong = summary.first_wrong
+    found = wrong and {
+        "kernel": wrong.kernel,
+        "id": wrong.id,
+        "process": wrong.process,
+        **wrong.verdict.to_json(),
+    }
+    return {
+        "replaced": sum(x.handled for x in summary.kernels),
+        "left_out": sum(x.left_out for x in summary.kernels),
+        "kernels": kernels,
+        "first_difference": found,
+    }

@@ -8,22 +8,26 @@ from typer import Option
 
 from kernyard.captures.matcher import make_matcher
 from kernyard.cli import hooked, options, output
-from kernyard.intercept.program import Plan, Report
+from kernyard.intercept.model import Interception, RunSummary
+from kernyard.intercept.timeline import DEFAULT_MAX_LAUNCHES
 
 RUNS_PROGRAM = True
 
 
 def command(
-    program: hooked.Program,
-    kernel: hooked.Pattern = None,
+    program: hooked.CommandLine,
+    kernel: options.Patterns = None,
     timeline: Annotated[
         str | None,
         Option("-o", "--output", metavar="TRACE.json", help="Write a timeline that Perfetto opens."),
     ] = None,
+    max_launches: Annotated[
+        int | None,
+        Option(min=1, metavar="N", help=f"End the timeline here; by default at {DEFAULT_MAX_LAUNCHES:,}."),
+    ] = None,
     as_json: options.Json = False,
-    signature: options.Signatures = None,
-    include: options.Include = None,
-    define: options.Define = None,
+    *,
+    declaring: options.Declaring,
 ) -> int:
     """Run a program, and count and time the kernels that it launches.
 
@@ -32,30 +36,34 @@ def command(
 
     Example: `kernyard trace -o trace.json -- python model.py`
     """
-    declared = options.load_options(include, define, signature=signature)
 
-    def show(report: Report) -> None:
+    def show(summary: RunSummary) -> None:
         table = output.table("kernel", ">calls", ">total", ">mean")
-        for x in report.kernels:
+        for x in summary.kernels:
             times = map(output.show_seconds, (x.seconds, x.mean_seconds))
             table.add_row(output.printable(x.name), output.show_count(x.launches), *times)
         output.console(stderr=True).print(table)
-        if timeline:
+        if untimed := sum(x.launches - x.timed for x in summary.kernels):
+            hooked.say(f"the times leave out {untimed:,} of the calls, which did not return")
+        if summary.has_timeline:
             hooked.say(f"wrote {timeline}; open it in Perfetto")
 
-    def describe(report: Report) -> dict[str, Any]:
+    def describe(summary: RunSummary) -> dict[str, Any]:
         kernels = [
             {
                 "name": x.name,
                 "runtime": x.runtime,
                 "calls": x.launches,
+                "timed": x.timed,
                 "seconds": x.seconds,
                 "mean_seconds": x.mean_seconds,
             }
-            for x in report.kernels
+            for x in summary.kernels
         ]
-        return {"kernels": kernels, "timeline": timeline}
+        written = timeline if summary.has_timeline else None
+        return {"kernels": kernels, "timeline": written, "left_out": summary.left_off_timeline}
 
-    return hooked.run(
-        Plan("trace", program, make_matcher(kernel), declared, timeline), as_json, show, describe
+    request = Interception(
+        "trace", program, make_matcher(kernel), declaring.keywords(), max_launches, timeline
     )
+    return hooked.run(request, as_json, show, describe)

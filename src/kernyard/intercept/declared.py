@@ -6,11 +6,12 @@ import json
 import os
 import re
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from kernyard.build import cache
+from kernyard.build.entries import cached
 from kernyard.build.request import make_request
 from kernyard.build.toolchain import native_toolchain
 from kernyard.captures.signatures import encode_signature
@@ -48,14 +49,14 @@ def cblas_signatures(is_wanted: Callable[[str], bool]) -> dict[str, Signature]:
 
 def _routines(integer: str) -> dict[str, Any]:
     """Parsing the header takes seconds, so the result is cached."""
-    path = cache.entry("files", f"cblas-{cache.key(cache.own_version(), integer)}.json")
-    with suppress(OSError, ValueError), open(path, "rb") as file:
-        cache.use(path)
-        return dict(json.load(file))
-    signatures = read_signatures({"signatures": _HEADER, "define": {"INT": integer}}, lambda _: True)
-    routines = {}
-    for name, signature in signatures.items():
-        short = re.sub(r"(\w+)\[[^]]*\]", r"*\1", signature.text)  # its extents would fill a screen
-        routines[name] = encode_signature(replace(signature, text=short))["signature"]
-    cache.write(path, json.dumps(routines).encode())
-    return routines
+
+    def make(folder: str, _: object) -> None:
+        signatures = read_signatures({"signatures": _HEADER, "define": {"INT": integer}}, lambda _: True)
+        routines = {}
+        for name, signature in signatures.items():
+            short = re.sub(r"(\w+)\[[^]]*\]", r"*\1", signature.text)  # its extents would fill a screen
+            routines[name] = encode_signature(replace(signature, text=short))["signature"]
+        Path(folder, "routines.json").write_text(json.dumps(routines))
+
+    folder = cached(("cblas", integer), make, "the signatures of CBLAS", is_own=True)
+    return dict(json.loads(Path(folder, "routines.json").read_bytes()))

@@ -27,7 +27,6 @@ from kernyard.signature.model import (
     Type,
     Void,
 )
-from kernyard.verdicts.replacements import is_size
 
 _KINDS = {"bool": "b", "int": "i", "uint": "u", "float": "f", "bfloat": "B", "complex": "c"}
 _BYTE = Scalar("uint", 1)
@@ -35,20 +34,19 @@ _BYTE = Scalar("uint", 1)
 
 @dataclass(frozen=True)
 class StandIn:
-    """A kernel of the replacement."""
+    """A kernel of a replacement."""
 
     signature: Signature
+    image: str  # the path of its shared library
     number: int  # of its export
-    is_default: bool = False
 
 
 @dataclass(frozen=True)
-class Watched:
-    """A symbol. Without a signature it is only counted and timed."""
+class KnownFunction:
+    """One whose launches can be captured or replaced."""
 
-    signature: Signature | None = None
+    signature: Signature
     stand_in: StandIn | None = None
-    problem: str | None = None  # why it cannot be captured or replaced
 
 
 def _string(text: str | None) -> str:
@@ -156,25 +154,19 @@ class _Tables:
     def parameters(self, signature: Signature) -> str:
         members = []
         for index, shape in enumerate(shapes_of(signature)):
-            parameter, more = signature.parameters[index], ""
-            if is_size(signature, index):
-                array = next(i for i, p in enumerate(signature.parameters) if parameter.name in p.extents)
-                axis = signature.parameters[array].extents.index(parameter.name)
-                more = f".size_of = {array + 1}, .axis = {axis}"
+            parameter = signature.parameters[index]
             member = Field(
                 signature.labels[index], parameter.type, signature.slots[index] * SLOT_BYTES, shape
             )
-            members.append(self._member(member, signature, more=more))
+            members.append(self._member(member, signature, more=f".is_out = {parameter.out:d}"))
         listed = self.c.array("ky_member", members)
         return self._define_type("KY_STRUCT", 0, f".count = {len(members)}, .members = {listed}")
 
     def stand_in(self, stand_in: StandIn) -> str:
         signature = stand_in.signature
         types = f"{self.parameters(signature)}, {self.type(signature.result)}"
-        members = f"{_string(signature.name)}, {stand_in.number}, {signature.slots[-1]}, {types}"
-        return "&" + self.c.define(
-            "replacement", f"static const ky_replacement @ = {{{members}, {stand_in.is_default:d}}};"
-        )
+        members = f"{_string(stand_in.image)}, {stand_in.number}, {signature.slots[-1]}, {types}"
+        return "&" + self.c.define("replacement", f"static const ky_replacement @ = {{{members}}};")
 
     def known(self, signature: Signature, stand_in: StandIn | None) -> str:
         if (key := (id(signature), id(stand_in))) not in self._known:
@@ -214,12 +206,11 @@ def _within_self(extent: Extent | None) -> Extent | None:
     return (extent[0], *map(_within_self, extent[1:]))
 
 
-def generate_tables(symbols: Mapping[str, Watched], stand_ins: Sequence[StandIn]) -> str:
-    """`stand_ins` are for entries of TVM, whose signatures are not known beforehand."""
+def generate_tables(symbols: Mapping[str, KnownFunction | None], stand_ins: Sequence[StandIn] = ()) -> str:
+    """A symbol with None is only watched. `stand_ins` are for entries of TVM."""
     tables = _Tables()
     entries = []
     for symbol in sorted(symbols, key=lambda name: name.encode(errors="surrogateescape")):
-        it = symbols[symbol]
-        known = tables.known(it.signature, it.stand_in) if it.signature and not it.problem else "NULL"
-        entries.append(f"{{{_string(symbol)}, {known}, {_string(it.problem)}}}")
+        known = tables.known(it.signature, it.stand_in) if (it := symbols[symbol]) else "NULL"
+        entries.append(f"{{{_string(symbol)}, {known}}}")
     return tables.finish(entries, [tables.stand_in(stand_in) for stand_in in stand_ins])

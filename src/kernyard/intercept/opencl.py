@@ -1,20 +1,24 @@
-"""Puts the OpenCL layer, native/intercept/opencl, into a program."""
+"""Puts the OpenCL layer, native/intercept/opencl, into a program, and answers its questions."""
 
 from __future__ import annotations
 
 import os
-from typing import get_args
+from collections.abc import Mapping, Sequence
+from typing import Any, get_args
 
 from kernyard.build import cache
-from kernyard.build.request import make_request
-from kernyard.captures.replay import Replacement
+from kernyard.build.units import UnitKind
+from kernyard.captures.signatures import signature_from_parameters
 from kernyard.errors import ArgumentError
-from kernyard.intercept.library import RUN_SOURCES, build_library
-from kernyard.intercept.program import Hooks, Plan
+from kernyard.intercept.library import build_library
+from kernyard.intercept.model import RUN_SOURCES, Hooks, Interception, Refusal, Substitution, substitution_for
+from kernyard.targets.registry import language_of
+from kernyard.verdicts import replacements
 
-SUFFIXES = (".cl", ".clbin", ".spv", ".ptx")
 PENDING_VARIABLE = "KERNYARD_OPENCL_PENDING_BYTES"
 _DEFAULT_PENDING_BYTES = 512 << 20
+_LEFT_ALONE, _REFUSED = -1, -2  # as in native/intercept/opencl/replacement.c
+_MAX_LOG_CHARACTERS = 20_000
 
 
 def build_layer() -> str:
@@ -23,36 +27,82 @@ def build_layer() -> str:
     return build_library("opencl-layer", [*RUN_SOURCES, *sources])
 
 
-def is_opencl(replacement: Replacement) -> bool:
-    return any(
-        not isinstance(file, bytes) and os.fspath(file).endswith(SUFFIXES) for file in replacement.files
-    )
+def prepare(request: Interception) -> Hooks | None:
+    own = [each for each in request.substitutions if language_of(each.replacement.files) == "opencl"]
+    return _LayerHooks(own) if own or not request.substitutions else None
 
 
-def prepare(plan: Plan) -> Hooks | None:
-    if plan.replacement is not None and not is_opencl(plan.replacement):
-        return None
-    bound = os.environ.get(PENDING_VARIABLE) or str(_DEFAULT_PENDING_BYTES)
-    if not (bound.isascii() and bound.isdigit() and len(bound) < 19):
-        raise ArgumentError(f"{PENDING_VARIABLE} is {bound!r}, but must be a number of bytes")
-    settings = {"opencl_pending_bytes": bound}
-    if plan.replacement is not None:
-        settings.update(_replacement_settings(plan.replacement))
-    return Hooks({"OPENCL_LAYERS": build_layer()}, settings)
+class _LayerHooks(Hooks):
+    runtimes = ("opencl",)
+
+    def __init__(self, substitutions: Sequence[Substitution]) -> None:
+        super().__init__()
+        self._substitutions = substitutions
+        bound = os.environ.get(PENDING_VARIABLE) or str(_DEFAULT_PENDING_BYTES)
+        if not (bound.isascii() and bound.isdigit() and len(bound) < 19):
+            raise ArgumentError(f"{PENDING_VARIABLE} is {bound!r}, but must be a number of bytes")
+        self.settings["opencl_pending_bytes"] = bound
+        self._labels = [each.replacement.request().label for each in substitutions]
+        for number, each in enumerate(substitutions):
+            self.settings |= {f"opencl_{key}_{number}": x for key, x in _code_settings(each).items()}
+        self.libraries["OPENCL_LAYERS"] = build_layer()
+
+    def answer(self, question: Mapping[str, Any], directory: str) -> Sequence[int]:
+        kernel = question["kernel"]
+        if (substitution := substitution_for(kernel, self._substitutions)) is None:
+            return [_LEFT_ALONE]
+        number = self._substitutions.index(substitution)
+        try:
+            if question["step"] == "kernel":
+                return [_choose(substitution, self._labels[number], question)]
+            if question["step"] == "fit":
+                _require_fit(question["original"], question["replacement"])
+        except ArgumentError as error:
+            is_chosen = bool(substitution.matcher.patterns)
+            self.refusals.setdefault(kernel, Refusal(str(error), is_chosen))
+            return [_REFUSED if is_chosen else _LEFT_ALONE]
+        return [number]
 
 
-def _replacement_settings(replacement: Replacement) -> dict[str, str]:
+def _code_settings(substitution: Substitution) -> dict[str, str]:
     """It is built inside the program, for only that knows its devices and options."""
-    from kernyard.build.units import UnitKind
-    from kernyard.targets.opencl.images import read_unit
+    from kernyard.targets.opencl.images import read_unit  # brings in the parsers
 
-    request = make_request(replacement.files, **replacement.options)
-    unit = read_unit(request)
+    unit = read_unit(substitution.replacement.request())
+    kind = get_args(UnitKind).index(unit.kind)  # as ky_cl_unit_kind
     return {
-        "opencl_label": request.label,
-        "opencl_code": cache.store(unit.code),
-        "opencl_size": str(len(unit.code)),
-        "opencl_kind": str(get_args(UnitKind).index(unit.kind)),  # as ky_cl_unit_kind
-        "opencl_options": unit.options,
-        **({"opencl_name": replacement.name} if replacement.name else {}),
+        "code": cache.store(unit.code),
+        "size": str(len(unit.code)),
+        "kind": str(kind),
+        "options": unit.options,
     }
+
+
+def _choose(substitution: Substitution, label: str, question: Mapping[str, Any]) -> int:
+    kernel, asked = question["kernel"], substitution.replacement.name
+    if "log" in question:
+        log = question["log"][:_MAX_LOG_CHARACTERS]
+        raise ArgumentError(f"{label} does not build with the options '{question['options']}':\n{log}")
+    names = list(filter(None, question["names"].split(";")))
+    if not substitution.matcher.patterns:
+        asked = asked or kernel
+    return names.index(replacements.choose_name(names, asked, kernel, label))
+
+
+def _require_fit(original: Mapping[str, Any], replacement: Mapping[str, Any]) -> None:
+    """A driver may tell nothing of a binary's parameters, and never tells a struct's size.
+
+    Such a parameter is taken to be as the other kernel has it. The driver checks it when it is set.
+    """
+    old, new = list(original["parameters"]), list(replacement["parameters"])
+    for i in range(min(len(old), len(new))):
+        are_values = old[i]["kind"] == new[i].get("kind") == "value" and "item" not in old[i]
+        if "kind" not in new[i] or (are_values and "size" not in new[i]):
+            new[i] = {**old[i], "name": new[i]["name"]}
+    replacements.require_match(
+        signature_from_parameters(original["name"], original["text"], old),
+        signature_from_parameters(
+            replacement["name"], replacement["text"], [{"kind": "opaque", **x} for x in new]
+        ),
+        converts=False,
+    )

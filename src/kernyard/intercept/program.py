@@ -5,262 +5,269 @@ The two sides meet in a temporary directory; native/intercept/run.h is the other
 
 from __future__ import annotations
 
-import json
 import os
+import re
 import shutil
 import signal
 import struct
-import subprocess
 import tempfile
-import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, field
-from importlib import import_module
-from typing import Any, Literal, TextIO
+from contextlib import ExitStack, contextmanager, suppress
+from typing import Any
 
-import numpy as np
-
+from kernyard import files
+from kernyard.build.includes import inputs_of
+from kernyard.build.request import make_request
 from kernyard.captures import store
-from kernyard.captures.matcher import Matcher, make_matcher, near_names
-from kernyard.captures.replay import Replacement
-from kernyard.captures.store import Limits
-from kernyard.errors import ArgumentError
-from kernyard.intercept import tallies
-from kernyard.intercept.tallies import Tally
-from kernyard.verdicts.comparison import DEFAULT_TOLERANCE, Difference, Tolerance
+from kernyard.errors import ArgumentError, Error
+from kernyard.intercept import accounts, functions, ledger, opencl, processes, timeline
+from kernyard.intercept.model import Hooks, Interception, RunSummary
 
-# Each has `prepare(plan: Plan) -> Hooks | None`, which gives None if the plan is not for it.
-_RUNTIMES = [
-    "kernyard.intercept.functions",
-    "kernyard.intercept.opencl",
-]
+_RUNTIMES = (functions.prepare, opencl.prepare)  # each gives None if the command is not for it
 _MODES = ("off", "trace", "capture", "swap")  # as ky_mode
-_POLL_SECONDS = 0.1
+_MAX_EVENTS = 1 << 32
 
 
-@dataclass(frozen=True)
-class Plan:
-    """What `kernyard trace`, `capture` or `swap` was asked to do."""
-
-    mode: Literal["trace", "capture", "swap"]
-    command: Sequence[str]
-    matcher: Matcher
-    signature_options: Mapping[str, Any] = field(default_factory=dict)  # signatures, include, define
-    timeline: str | None = None  # trace: the file to write
-    capture: str | None = None  # capture: the directory, and so on
-    limits: Limits = field(default_factory=Limits)
-    overwrite: bool = False
-    replacement: Replacement | None = None  # swap
-    verify: bool = False
-    tolerance: Tolerance = DEFAULT_TOLERANCE
-
-
-@dataclass(frozen=True)
-class Mismatch:
-    """An output that --verify found to differ."""
-
-    kernel: str
-    id: int
-    process: int
-    difference: Difference
-
-
-@dataclass
-class Report:
-    status: int = 0  # the program's; 128 plus the number of a signal that ended it
-    kernels: list[Tally] = field(default_factory=list)
-    notices: list[str] = field(default_factory=list)
-    errors: list[str] = field(default_factory=list)
-    mismatches: list[Mismatch] = field(default_factory=list)  # in the order in which they were found
-    notes: dict[str, dict[str, None]] = field(default_factory=dict)  # an ordered set for each other kind
-    captured: int = 0
-    unmatched: list[str] = field(default_factory=list)  # why nothing matched, if nothing did
-
-
-@dataclass(frozen=True)
-class Hooks:
-    """How one runtime gets into the program."""
-
-    paths: Mapping[str, str]  # by variable: an entry to put first in its colon-separated list
-    settings: Mapping[str, str] = field(default_factory=dict)  # for ky_run_setting
-    # After the run: may add to the report's notices, its `unmatched`, and its notes of the kind "name".
-    explain: Callable[[Report], None] = lambda _: None
-
-
-def run_program(plan: Plan, tell: Callable[[str, str], None]) -> Report:
+def run_program(request: Interception, tell: Callable[[str, str], None]) -> RunSummary:
     """`tell` gets the kind and text of each notice and error, as soon as it is known."""
-    if not plan.command:
-        raise ArgumentError("name the program to run, after --")
-    if shutil.which(plan.command[0]) is None:
-        problem = "cannot be run" if os.path.exists(plan.command[0]) else "was not found"
-        hint = "; a script needs its interpreter in front" if problem == "cannot be run" else ""
-        raise ArgumentError(f"the program {plan.command[0]} {problem}{hint}")
-    hooks = [made for name in _RUNTIMES if (made := import_module(name).prepare(plan))]
+    _require_runnable(request.command)
+    if request.timeline is not None:
+        is_own = timeline.is_timeline(request.timeline)
+        files.require_output(request.timeline, () if is_own else _inputs(request))
+    hooks = [made for prepare in _RUNTIMES if (made := prepare(request))]
     if not hooks:
         raise ArgumentError("no runtime that kernyard can hook takes this replacement")
-    report, facts = Report(), {"command": list(plan.command)}
-    temporary = tempfile.TemporaryDirectory(prefix="kernyard-", ignore_cleanup_errors=True)
-    with temporary as directory, _timeline_file(plan.timeline) as timeline:
-        capture = store.create(plan.capture, facts, plan.overwrite) if plan.capture is not None else ""
-        _write_settings(directory, plan, hooks, capture)
+    with ExitStack() as stack:
+        run = _Run(request, hooks, tell, stack)
+        run.run()
+    return run.summary
+
+
+def _require_runnable(command: Sequence[str]) -> None:
+    if not command:
+        raise ArgumentError("name the program to run, after --")
+    if shutil.which(command[0]) is None:
+        problem = "cannot be run" if os.path.exists(command[0]) else "was not found"
+        hint = "; a script needs its interpreter in front" if problem == "cannot be run" else ""
+        raise ArgumentError(f"the program {command[0]} {problem}{hint}")
+    if processes.RUN_VARIABLE in os.environ:
+        raise ArgumentError("this command runs under another kernyard trace, capture or swap; use only one")
+
+
+def _inputs(request: Interception) -> Iterator[str]:
+    """A file may also be a part of a word, as in `--data=x.npy` or `sh -c 'python model.py'`."""
+    yield shutil.which(request.command[0]) or ""
+    for word in request.command:
+        yield from (word, word.partition("=")[2], word[2:] if word.startswith("-") else "")
+        yield from re.split(r"""[\s=,:;@<>|&()'"]+""", word)
+    yield "/dev/stdin"
+    if request.signature_options.get("signatures"):
+        yield from inputs_of(make_request([], **request.signature_options))
+
+
+class _Run:
+    def __init__(
+        self,
+        request: Interception,
+        hooks: Sequence[Hooks],
+        tell: Callable[[str, str], None],
+        stack: ExitStack,
+    ) -> None:
+        self.summary = RunSummary()
+        self._request, self._hooks, self._tell = request, hooks, tell
+        self._told: set[str] = set()
+        self._tallies: dict[int, Mapping[str, Any]] = {}  # their keys, by offset in the ledger
+        self._findings: list[Mapping[str, Any]] = []
+        self._capture = None if request.capture is None else os.path.abspath(request.capture)
+        given = {"max_launches": request.max_launches, "max_bytes": request.max_bytes}
+        self._limits = store.Limits(**{name: value for name, value in given.items() if value is not None})
+        self._max_events = min(request.max_launches or timeline.DEFAULT_MAX_LAUNCHES, _MAX_EVENTS)
+        try:
+            self._directory = stack.enter_context(self._making_directory())
+            self._ledger = stack.enter_context(ledger.Ledger(self._path("ledger")))
+            self._environment = self._fill_directory()
+        except OSError as error:
+            raise ArgumentError(
+                f"cannot write to the temporary folder: {error.strerror}; set TMPDIR to another one"
+            ) from None
+
+    def _path(self, name: str) -> str:
+        return os.path.join(self._directory, name)
+
+    @contextmanager
+    def _making_directory(self) -> Iterator[str]:
+        """Only those who are told its name can enter it, but they may be of any user."""
+        outer = tempfile.mkdtemp(prefix="kernyard-")
+        try:
+            os.mkdir(inner := os.path.join(outer, os.urandom(12).hex()))
+            for folder in (outer, inner):
+                os.chmod(folder, 0o711)
+            yield inner
+        finally:
+            shutil.rmtree(outer, ignore_errors=True)
+
+    def _fill_directory(self) -> dict[str, str]:
+        """Returns the program's environment."""
+        request = self._request
+        rtol, atol = struct.unpack("2Q", struct.pack("2d", *request.tolerance.for_c))
+        settings: dict[str, Any] = {
+            **vars(self._limits),
+            "mode": _MODES.index(request.mode),
+            "kernel": request.matcher.patterns,
+            "directory": self._directory,
+            "capture": self._capture or "",
+            "timeline": int(request.timeline is not None),
+            "verify": int(request.verify),
+            "rtol": rtol,
+            "atol": atol,
+        }
+        environment = {**os.environ, processes.RUN_VARIABLE: self._directory}
+        for each in self._hooks:
+            settings.update(each.settings)
+            placed = {variable: self._place(library) for variable, library in each.libraries.items()}
+            for variable, entry in {**placed, **each.entries}.items():
+                environment[variable] = ":".join(filter(None, (entry, environment.get(variable))))
+        lines = (
+            os.fsencode(f"{'' if number else key}={item}\0")
+            for key, value in settings.items()
+            for number, item in enumerate(value if isinstance(value, list | tuple) else [value])
+        )
+        for name, content in {"settings": b"".join(lines), "ranges": request.matcher.ranges}.items():
+            files.write_whole(self._path(name), content, is_durable=False)
+            os.chmod(self._path(name), 0o644)
+        os.close(ledger.create_sparse(self._path("events"), self._max_events * timeline.EVENT.size))
+        for name in ("ledger", "events"):
+            os.chmod(self._path(name), 0o666)
+        return environment
+
+    def _place(self, library: str) -> str:
+        """A path without a colon. Root's child may become a user who cannot read the cache."""
+        own = self._path(os.path.basename(library))
+        if os.geteuid() == 0 and ":" not in own and not os.statvfs(self._directory).f_flag & os.ST_NOEXEC:
+            os.chmod(shutil.copyfile(library, own), 0o755)
+        elif ":" not in library:
+            return library
+        elif ":" not in own:
+            os.symlink(library, own)
+        else:
+            raise ArgumentError("the loader cannot take a path with a colon; set TMPDIR to one without")
+        return own
+
+    def run(self) -> None:
+        request, summary = self._request, self.summary
+        facts = {"command": store.shareable_command(request.command)}
+        if request.capture is not None:
+            store.create(request.capture, facts, request.overwrite, _inputs(request))
         started = time.monotonic_ns()
         try:
-            _supervise(plan.command, _environment(directory, hooks), directory, report, tell)
-        finally:
-            if capture:
-                store.close(capture, {**facts, "status": report.status, "notices": report.notices})
-        report.kernels = tallies.read_tallies(directory)
-        told = len(report.notices)
-        if timeline:
-            _write_timeline(directory, timeline, started, report)
-    if capture:
-        names = store.list_folder(capture, store.LAUNCHES)
-        report.captured = sum(name.endswith(".safetensors") for name in names)
-    _explain(plan, hooks, report)
-    for notice in report.notices[told:]:
-        tell("notice", notice)
-    return report
+            code, is_any_left = processes.supervise(
+                request.command, self._environment, self._listen, self._ledger.is_mapped
+            )
+        except OSError as error:
+            if self._capture:
+                store.close(self._capture, facts)
+            raise ArgumentError(f"the program {request.command[0]} cannot be run: {error.strerror}") from None
+        self._ledger.stop_listening()
+        self._listen()
+        self._sum_up(code, is_any_left)
+        if request.timeline is not None:
+            self._write_timeline(request.timeline, started)
+        if self._capture:
+            names = store.list_folder(self._capture, store.LAUNCHES)
+            summary.captured = sum(name.endswith(".safetensors") for name in names)
+            ending = {"status": summary.status, "notices": summary.notices, "cut_short": summary.cut_short}
+            store.close(self._capture, {**facts, **ending})
+        self._tell_news()
 
+    def _tell_news(self) -> None:
+        for kind, messages in (("notice", self.summary.notices), ("error", self.summary.errors)):
+            for message in (x for x in messages if x not in self._told):
+                self._told.add(message)
+                with suppress(OSError):  # the program is seen to its end even if nobody reads this
+                    self._tell(kind, message)
 
-@contextmanager
-def _timeline_file(path: str | None) -> Iterator[TextIO | None]:
-    """Opened before the program runs, so that a bad path costs no run."""
-    if path is None:
-        yield None
-        return
-    with open(path, "w", encoding="ascii") as file:
-        yield file
+    def _listen(self) -> None:
+        summary = self.summary
+        for key, body in self._ledger.new_entries():
+            kind = key["kind"]
+            if kind == "tally":
+                self._tallies[body] = key
+            elif kind == "finding":
+                self._findings.append(key)
+            elif kind == "question":
+                self._ledger.answer(body, self._answer(key))
+            elif "message" in key:
+                shown = {"notice": summary.notices, "error": summary.errors}.get(kind)
+                if shown is None:
+                    summary.notes.setdefault(kind, {})[key["message"]] = None
+                elif key["message"] not in shown:
+                    shown.append(key["message"])
+        stop = self._ledger.head().stop
+        if stop in (ledger.AT_MAX_LAUNCHES, ledger.AT_MAX_BYTES):
+            what = "launches" if stop == ledger.AT_MAX_LAUNCHES else "bytes"
+            limit = getattr(self._limits, f"max_{what}")
+            notice = f"capturing stopped at the limit of {limit:,} {what}; see --max-{what}"
+            if notice not in summary.notices:
+                summary.notices.append(notice)
+        self._tell_news()
 
+    def _answer(self, question: Mapping[str, Any]) -> Sequence[int]:
+        hooks = next(each for each in self._hooks if question["runtime"] in each.runtimes)
+        try:
+            return hooks.answer(question, self._directory)
+        except (Error, OSError) as error:
+            self.summary.errors.append(f"the replacement cannot be prepared, so the original runs: {error}")
+            return [-1]
 
-def _write_timeline(directory: str, file: TextIO, started: int, report: Report) -> None:
-    written = tallies.write_timeline(directory, file, started)
-    if written < (timed := sum(tally.timed for tally in report.kernels)):
-        report.notices.append(
-            f"the timeline has {written:,} of {timed:,} launches; it keeps {tallies.MAX_EVENTS:,} per process"
-        )
+    def _sum_up(self, code: int, is_any_left: bool) -> None:
+        request, summary, head = self._request, self.summary, self._ledger.head()
+        counted = [(key, self._ledger.counters(body)) for body, key in self._tallies.items()]
+        summary.kernels = accounts.add_up(request.matcher, counted)
+        summary.first_wrong = accounts.first_wrong_launch(self._findings)
+        summary.status = code if code >= 0 else 128 - code
+        if request.mode != "trace":
+            cap = request.max_launches if head.stop == ledger.AT_MAX_LAUNCHES else request.max_bytes
+            accounts.account(request, self._hooks, summary, cap is not None)
+        if code < 0:
+            summary.notices.append(f"the program was ended by a signal: {signal.strsignal(-code)}")
+            summary.cut_short.append(summary.notices[-1])
+        if head.lost:
+            summary.errors.append("some launches were not counted, for want of memory or of room in TMPDIR")
+            summary.cut_short.append(summary.errors[-1])
+        if is_any_left:
+            self._report_lingering()
+        accounts.explain_unmatched(request, self._hooks, summary)
 
+    def _report_lingering(self) -> None:
+        summary, after = self.summary, f"{processes.LINGER_SECONDS:g} s after the program ended"
+        launching = {key["process"]: key["kernel"] for key in self._tallies.values()}
+        if left := [process for process in launching if processes.is_running(process)]:
+            summary.errors.append(
+                f"process {left[0]}, which launches {launching[left[0]]}, still ran {after}, so its later "
+                "launches are not seen; make the program wait for it"
+            )
+            summary.cut_short.append("a process that launches outlived the program")
+        else:
+            summary.notices.append(
+                f"a process still ran {after}; it had launched nothing, and is watched no more"
+            )
 
-def _write_settings(directory: str, plan: Plan, hooks: Sequence[Hooks], capture: str) -> None:
-    rtol, atol = struct.unpack("<2Q", struct.pack("<2d", *plan.tolerance.for_c))
-    settings = {
-        **vars(plan.limits),
-        "mode": _MODES.index(plan.mode),
-        "kernel": plan.matcher.pattern,
-        "directory": directory,
-        "capture": capture,
-        "timeline": int(plan.timeline is not None),
-        "verify": int(plan.verify),
-        "rtol": rtol,
-        "atol": atol,
-    }
-    for each in hooks:
-        settings.update(each.settings)
-    lines = (os.fsencode(f"{key}={value}\0") for key, value in settings.items() if value is not None)
-    contents = {"settings": b"".join(lines), "ranges": plan.matcher.ranges, "totals": bytes(64), "notes": b""}
-    for name, content in contents.items():
-        with open(os.path.join(directory, name), "wb") as file:
-            file.write(content)
-
-
-def _environment(directory: str, hooks: Sequence[Hooks]) -> dict[str, str]:
-    if "KERNYARD_RUN" in os.environ:
-        raise ArgumentError("this command runs under another kernyard trace, capture or swap; use only one")
-    environment = {**os.environ, "KERNYARD_RUN": directory}
-    for variable, entry in (pair for each in hooks for pair in each.paths.items()):
-        if ":" in entry:  # which would split it
-            os.symlink(entry, entry := os.path.join(directory, f"{variable}.so"))
-        environment[variable] = ":".join(filter(None, (entry, environment.get(variable))))
-    return environment
-
-
-def _supervise(
-    command: Sequence[str],
-    environment: Mapping[str, str],
-    directory: str,
-    report: Report,
-    tell: Callable[[str, str], None],
-) -> None:
-    with open(os.path.join(directory, "notes"), "rb") as notes, _collecting_signals() as signals:
-        process = subprocess.Popen(command, env=environment, close_fds=False)
-        waiter = threading.Thread(target=process.wait)
-        waiter.start()
-        is_running, rest = True, b""
-        while is_running:
-            waiter.join(_POLL_SECONDS)
-            is_running = waiter.is_alive()
-            while signals:
-                process.send_signal(signals.pop(0))
-            *lines, rest = (rest + notes.read()).split(b"\n")
-            for line in lines:
-                _take_note(line, report, tell)
-    report.status = process.returncode if process.returncode >= 0 else 128 - process.returncode
-    if process.returncode < 0:
-        report.notices.append(f"the program was ended by a signal: {signal.strsignal(-process.returncode)}")
-        tell("notice", report.notices[-1])
-
-
-@contextmanager
-def _collecting_signals() -> Iterator[list[int]]:
-    """Those to pass on: the program decides whether to end, and is then reported on as usual."""
-    received: list[int] = []
-
-    def collect(number: int, _: object) -> None:
-        if number not in (signal.SIGINT, signal.SIGQUIT) or not _is_in_foreground():
-            received.append(number)
-
-    is_main = threading.current_thread() is threading.main_thread()
-    numbers = (signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGHUP) if is_main else ()
-    heeded = [number for number in numbers if signal.getsignal(number) != signal.SIG_IGN]  # as under nohup
-    before = {number: signal.signal(number, collect) for number in heeded}
-    try:
-        yield received
-    finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)
-
-
-def _is_in_foreground() -> bool:
-    """If so, the terminal has sent Ctrl-C to the program as well."""
-    try:
-        with open("/dev/tty", "rb", buffering=0) as terminal:
-            return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
-    except OSError:
-        return False
-
-
-def _take_note(line: bytes, report: Report, tell: Callable[[str, str], None]) -> None:
-    try:
-        note = json.loads(line)
-    except ValueError:  # cut short by a full disk
-        return
-    if note["kind"] == "difference":
-        error, expected, actual = struct.unpack(f"<d2{note['format']}", struct.pack("<3Q", *note["values"]))
-        shape = tuple(note["shape"])
-        index = tuple(map(int, np.unravel_index(note["first"], shape)))
-        difference = Difference(note["name"], shape, note["count"], error, index, expected, actual)
-        report.mismatches.append(Mismatch(note["kernel"], note["id"], note["process"], difference))
-        return
-    seen = report.notes.setdefault(note["kind"], {})
-    shown = {"notice": report.notices, "error": report.errors}.get(note["kind"])
-    if shown is not None and note["message"] not in seen and len(shown) < 50:
-        shown.append(note["message"])
-        tell(note["kind"], note["message"])
-    seen[note["message"]] = None
-
-
-def _explain(plan: Plan, hooks: Sequence[Hooks], report: Report) -> None:
-    pattern = plan.matcher.pattern
-    if not report.kernels:
-        report.unmatched.append(f"no kernel {f'that matches {pattern} ' if pattern else ''}was launched")
-    elif plan.mode != "trace" and not report.captured and not any(x.handled for x in report.kernels):
-        verb = "captured" if plan.mode == "capture" else "replaced"
-        counts = ", ".join(f"{x.name} {x.launches:,}" for x in report.kernels[:8])
-        ids = "" if plan.matcher.ranges == make_matcher().ranges else "ids count from 0, and "
-        why = "" if report.errors else f"; {ids}the launches were: {counts}"
-        report.unmatched.append(f"no launch was {verb}{why}")
-    for each in hooks:
-        each.explain(report)
-    if not report.kernels and pattern and (near := near_names(pattern, report.notes.get("name", {}))):
-        report.unmatched.append(f"near names: {', '.join(near)}")
+    def _write_timeline(self, path: str, started: int) -> None:
+        summary, count = self.summary, min(self._ledger.head().event_count, self._max_events)
+        try:
+            files.require_output(path, summary.notes.get("library", ()))
+            with open(self._path("events"), "rb") as events:
+                written = timeline.write_timeline(path, events, count, self._tallies, started)
+        except (OSError, ArgumentError) as error:
+            summary.left_off_timeline = sum(tally.timed for tally in summary.kernels)
+            is_ours = isinstance(error, ArgumentError)
+            summary.errors.append(str(error) if is_ours else f"cannot write {path}: {error.args[-1]}")
+            return
+        summary.has_timeline = True
+        summary.left_off_timeline = max(sum(tally.timed for tally in summary.kernels) - written, 0)
+        if summary.left_off_timeline:
+            is_at_limit = written == self._max_events
+            why = "its limit is --max-launches" if is_at_limit else "there was no room for them in TMPDIR"
+            line = f"the timeline lacks {accounts.show_launches(summary.left_off_timeline)}; {why}"
+            (summary.notices if is_at_limit and self._request.max_launches else summary.errors).append(line)

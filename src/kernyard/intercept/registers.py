@@ -26,7 +26,7 @@ _VECTORS = tuple(64 + 16 * number for number in range(8))
 _STACK = 208  # past the registers and the return address
 
 
-class Places(NamedTuple):
+class RegisterPlaces(NamedTuple):
     offsets: list[int]  # for each slot of the frame
     returns_in_memory: bool
 
@@ -46,11 +46,12 @@ def _is_long_double(type_: Type) -> bool:
     return isinstance(type_, Scalar) and not type_.is_integer and alignment_of(type_) == 16
 
 
-def returns_on_x87(signature: Signature) -> bool:
-    """Such a result is in no register that the hooks save."""
+def problem_of(signature: Signature) -> str | None:
+    """Why the hooks cannot read its calls. A result on the x87 stack is in no register that they save."""
     result = signature.result
     is_small = result.size <= 16 or isinstance(result, Scalar)
-    return is_small and any(_is_long_double(leaf) for _, leaf in _leaves(result, 0))
+    is_on_x87 = is_small and any(_is_long_double(leaf) for _, leaf in _leaves(result, 0))
+    return signature.problem or ("it returns a long double" if is_on_x87 else None)
 
 
 def _classify(type_: Type) -> list[bool] | None:
@@ -67,7 +68,7 @@ def _classify(type_: Type) -> list[bool] | None:
     return classes
 
 
-def locate(signature: Signature) -> Places:
+def locate(signature: Signature) -> RegisterPlaces:
     integers, vectors = list(_INTEGER_ARGUMENTS), list(_VECTORS)
     result = _classify(signature.result)
     if result is None:
@@ -85,4 +86,4 @@ def locate(signature: Signature) -> Places:
         end = stack + slots_for(parameter.type) * SLOT_BYTES
         offsets += range(_STACK + stack, _STACK + end, SLOT_BYTES)
         stack = end
-    return Places(offsets, result is None)
+    return RegisterPlaces(offsets, result is None)

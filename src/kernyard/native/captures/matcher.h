@@ -1,4 +1,4 @@
-/* The one matcher: which kernels, and which of their launches. capture/matcher.py parses both. */
+/* The one matcher: which kernels, and which of their launches. captures/matcher.py parses both. */
 #ifndef KY_MATCHER_H
 #define KY_MATCHER_H
 

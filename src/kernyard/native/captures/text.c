@@ -112,6 +112,11 @@ void ky_text_key(ky_text *text, const char *name) {
     ky_text_append(text, ":", 1);
 }
 
+void ky_text_member(ky_text *text, const char *name, const char *value) {
+    ky_text_key(text, name);
+    ky_text_quote(text, value, strlen(value));
+}
+
 void ky_text_free(ky_text *text) {
     if (text->data && !keep_spare(text)) munmap(text->data, text->capacity);
     *text = (ky_text){NULL, 0, 0, 0};

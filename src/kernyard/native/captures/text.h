@@ -22,6 +22,8 @@ KY_HIDDEN void ky_text_quote(ky_text *text, const char *data, size_t size);
 KY_HIDDEN void ky_text_separate(ky_text *text);
 /* Starts the next member of a JSON object. */
 KY_HIDDEN void ky_text_key(ky_text *text, const char *name);
+/* Appends a whole member whose value is a string. */
+KY_HIDDEN void ky_text_member(ky_text *text, const char *name, const char *value);
 KY_HIDDEN void ky_text_free(ky_text *text);
 
 static inline const char *ky_text_string(const ky_text *text) { return text->size ? text->data : ""; }

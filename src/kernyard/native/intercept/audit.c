@@ -6,6 +6,7 @@
  * and other functions are not touched at all. */
 #define _GNU_SOURCE
 #include <fcntl.h>
+#include <inttypes.h>
 #include <limits.h>
 #include <link.h>
 #include <locale.h>
@@ -14,6 +15,7 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "hook.h"
@@ -27,8 +29,9 @@ struct ky_library {
     const struct link_map *map; /* NULL once it is unloaded; the next library may then take its place */
     const char *contents;       /* mapped at once, since a program may delete what it has loaded */
     size_t size;
+    uint64_t inode;
     int is_stored;
-    char hash[KY_SHA256_HEX], name[NAME_MAX + 1];
+    char hash[KY_SHA256_HEX], name[NAME_MAX + 1], path[PATH_MAX];
     unsigned char *stubs;
     size_t capacity;
     ky_site sites[];
@@ -70,21 +73,19 @@ static size_t count_symbols(const struct link_map *map) {
 
 /* Which symbols to watch */
 
-static int matches_any(const char *setting, const char *path) {
-    char key[32];
-    for (int i = 0;; i++) {
-        snprintf(key, sizeof key, "%s%d", setting, i);
-        const char *pattern = ky_run_setting(key);
-        if (!pattern || ky_match_name(pattern, path)) return pattern != NULL;
-    }
-}
+static int matches_any(const char *key, const char *path) { return ky_run_any_matches(ky_run_setting(key), path); }
 
 static int compare_watched(const void *name, const void *watched) {
     return strcmp(name, ((const ky_watched *)watched)->symbol);
 }
 
+const ky_watched *ky_find_watched(const ky_hook_tables *tables, const char *symbol) {
+    size_t count = tables->watched_count;
+    return count ? bsearch(symbol, tables->watched, count, sizeof(ky_watched), compare_watched) : NULL;
+}
+
 typedef struct {
-    const char *pattern, *strings;
+    const char *patterns, *strings;
     int watches_all;
     ElfW(Sym) behind_main; /* see entry_behind_main; all zeros if there is none */
 } selection;
@@ -107,15 +108,15 @@ static int describe(const selection *wanted, const ElfW(Sym) * symbol, ky_site *
     const char *name = wanted->strings + meaning_of(wanted, symbol)->st_name;
     site->is_tvm = is_tvm_entry(name);
     site->kernel = (ky_kernel){.runtime = site->is_tvm ? "tvm" : "c", .name = name};
-    site->watched = NULL;
+    const ky_watched *watched = site->is_tvm ? NULL : ky_find_watched(&ky_tables, name);
+    site->known = watched ? watched->known : NULL;
     site->prototype = NULL;
-    site->is_explained = 0;
+    site->has_asked = site->known != NULL;
     if (site->is_tvm) site->kernel.name += strlen(KY_TVM_PREFIX);
-    else if (ky_tables.watched_count)
-        site->watched = bsearch(name, ky_tables.watched, ky_tables.watched_count, sizeof(ky_watched), compare_watched);
-    if (site->watched) return 1;
-    if (!wanted->pattern) return site->is_tvm || (wanted->watches_all && name[0] != '_');
-    return ky_match_name(wanted->pattern, name) || (site->is_tvm && ky_match_name(wanted->pattern, site->kernel.name));
+    if (watched) return 1;
+    if (!wanted->patterns) return site->is_tvm || (wanted->watches_all && name[0] != '_');
+    return ky_run_any_matches(wanted->patterns, name) ||
+           (site->is_tvm && ky_run_any_matches(wanted->patterns, site->kernel.name));
 }
 
 /* Stubs */
@@ -168,6 +169,7 @@ static void map_contents(ky_library *library, const char *path) {
     if (file >= 0 && fstat(file, &status) == 0) {
         void *contents = mmap(NULL, library->size = (size_t)status.st_size, PROT_READ, MAP_PRIVATE, file, 0);
         library->contents = contents == MAP_FAILED ? NULL : contents;
+        library->inode = status.st_ino;
     }
     if (file >= 0) close(file);
 }
@@ -235,6 +237,7 @@ EXPORTED unsigned la_objopen(struct link_map *map, Lmid_t space, uintptr_t *cook
     if (ky_run.mode == KY_OFF || !map->l_ld) return 0;
     uselocale(LC_GLOBAL_LOCALE); /* fnmatch needs this thread's tables of our libc */
     if (!*map->l_name || matches_any("untouched", map->l_name)) return 0;
+    if (ky_is_inside && matches_any("own", map->l_name)) return 0; /* a replacement is being loaded */
     ky_run_note("library", "%s", map->l_name);
 
     ElfW(Sym) *symbols = dynamic_address(map, DT_SYMTAB);
@@ -250,12 +253,15 @@ EXPORTED unsigned la_objopen(struct link_map *map, Lmid_t space, uintptr_t *cook
         uintptr_t soname = dynamic_value(map, DT_SONAME);
         snprintf(library->name, sizeof library->name, "%s", base_name(soname ? wanted.strings + soname : map->l_name));
         map_contents(library, map->l_name);
+        char folder[PATH_MAX / 2] = "";
+        if (*map->l_name != '/' && syscall(SYS_getcwd, folder, sizeof folder) < 0) *folder = '\0';
+        snprintf(library->path, sizeof library->path, "%s%s%s", folder, *folder ? "/" : "", map->l_name);
         library->map = map;
         *cookie = (uintptr_t)library;
     }
     if (!site_count) return 0;
     if (!library || !redirect(library, &wanted, symbols, count))
-        ky_run_note("notice", "the functions of %s cannot be watched: its symbols cannot be changed", map->l_name);
+        ky_run_note("error", "the functions of %s cannot be watched: its symbols cannot be changed", map->l_name);
     else if (dynamic_value(map, DT_FLAGS) & DF_SYMBOLIC) ky_run_note("symbolic", "%s", map->l_name);
     else ky_run_note("watched", "%s", map->l_name);
     return 0;
@@ -265,6 +271,11 @@ EXPORTED unsigned la_objclose(uintptr_t *cookie) {
     for (ky_library *library = libraries; library; library = library->next)
         if ((uintptr_t)library == *cookie) library->map = NULL;
     return 0;
+}
+
+void ky_library_describe(const ky_library *library, ky_text *to) {
+    ky_text_format(to, ",\"inode\":%" PRIu64 ",\"library\":", library->inode);
+    ky_text_quote(to, library->path, strlen(library->path));
 }
 
 /* Storing code */
@@ -285,7 +296,14 @@ static ky_library *find_loaded(const char *name) {
 static void record_one(ky_library *library, const char *name, const char *role, ky_record *record) {
     if (!__atomic_load_n(&library->is_stored, __ATOMIC_ACQUIRE)) {
         char hash[KY_SHA256_HEX];
-        if (!library->contents || !ky_record_store(library->contents, library->size, hash)) return;
+        if (!library->contents) {
+            ky_record_incomplete(record, "its library %s could not be read", name);
+            return;
+        }
+        if (!ky_record_store(library->contents, library->size, hash)) {
+            ky_record_discard(record);
+            return;
+        }
         memcpy(library->hash, hash, sizeof hash);
         __atomic_store_n(&library->is_stored, 1, __ATOMIC_RELEASE);
     }

@@ -40,7 +40,7 @@ int64_t ky_text_length(const char *text) {
 typedef struct {
     ky_blocks *blocks;
     size_t parameter;
-    int depth;
+    int depth, with_text;
     char path[KY_PATH_BYTES];
 } walk;
 
@@ -56,15 +56,17 @@ static const char *measure(ky_reach *block, const ky_member *member, const char 
     if (!has_extents && !block->is_single) return "is a pointer without an extent; give it one with --signature";
     block->rank = has_extents ? member->rank : 0;
     block->count = 1;
+    int64_t bound = (int64_t)block->item->size; /* which NumPy has for an empty array too */
     for (size_t i = 0; i < block->rank; i++) {
         int64_t length =
             member->shape ? member->shape[i] : ky_extent_follow(member->extents[i], holder, ky_is_readable);
-        if (length < 0 || __builtin_mul_overflow(block->count, (size_t)length, &block->count))
+        if (length < 0 || __builtin_mul_overflow(bound, length ? length : 1, &bound))
             return "has an extent that is negative, overflows or cannot be read";
         block->shape[i] = length;
+        block->count *= (size_t)length;
     }
-    if (__builtin_mul_overflow(block->count, block->item->size, &block->size) ||
-        !ky_is_readable(block->data, block->size))
+    block->size = block->count * block->item->size;
+    if (!ky_is_readable(block->data, block->size))
         return "is not readable for the whole of its extent; check the signature";
     block->is_array = !block->is_single && block->item->spelling;
     return !block->is_array && block->size > MAX_VALUE_BYTES ? "has over 64 KiB of structs or pointers" : NULL;
@@ -99,7 +101,8 @@ static void follow(walk *state, const ky_type *type, const char *at, const ky_me
                         .data = ky_pointer_at(at),
                         .item = type->item,
                         .parameter = state->parameter,
-                        .is_written = type->is_written};
+                        .is_written = type->is_written,
+                        .is_out = member && member->is_out && type->item->spelling};
     const char *problem = measure(block, member, holder);
     if (problem) {
         add_gap(state, type->is_written, problem);
@@ -110,6 +113,14 @@ static void follow(walk *state, const ky_type *type, const char *at, const ky_me
     if (block->is_single) visit(state, block->item, block->data, NULL, NULL);
     for (size_t i = 0; !block->is_single && !block->is_array && i < block->count; i++)
         visit_part(state, block->item, block->data + i * block->item->size, NULL, NULL, i);
+}
+
+static void visit_text(walk *state, const char *at) {
+    static const ky_type BYTE = {.kind = KY_NUMBER, .dtype = {'u', 1}, .spelling = "uint8", .size = 1};
+    int64_t size = ky_text_length(ky_pointer_at(at)) + 1;
+    if (!size) add_gap(state, 0, "is not a readable string of under 1 MiB");
+    else if (state->with_text)
+        follow(state, &(ky_type){.item = &BYTE}, at, &(ky_member){.rank = 1, .shape = &size}, NULL);
 }
 
 /* `member` is how `holder` declares the value, if it is directly a member. */
@@ -127,28 +138,21 @@ static void visit(walk *state, const ky_type *type, const char *at, const ky_mem
         follow(state, type, at, member, holder);
     } else if (type->kind == KY_OPAQUE) {
         add_gap(state, type->is_written, "points to code, or to data of an unknown type");
-    } else if (ky_text_length(ky_pointer_at(at)) < 0) {
-        add_gap(state, 0, "is not a readable string of under 1 MiB");
+    } else {
+        visit_text(state, at);
     }
 }
 
-void ky_blocks_find(ky_blocks *blocks, const ky_invocation *call) {
+void ky_blocks_find(ky_blocks *blocks, const ky_invocation *call, int with_text) {
     *blocks = (ky_blocks){0};
     blocks->all = ky_text_extend(&blocks->memory, MAX_BLOCKS * sizeof(ky_reach));
-    walk state = {.blocks = blocks};
+    walk state = {.blocks = blocks, .with_text = with_text};
     const char *frame = (const char *)call->frame;
     for (; state.parameter < call->parameters->count; state.parameter++) {
         const ky_member *parameter = &call->parameters->members[state.parameter];
         snprintf(state.path, sizeof state.path, "%s", parameter->name);
         visit(&state, parameter->type, frame + parameter->offset, parameter, frame);
     }
-}
-
-const ky_reach *ky_blocks_at(const ky_blocks *blocks, const void *location) {
-    for (size_t i = 0; i < blocks->count; i++)
-        if (blocks->all[i].location == location && blocks->all[i].data == ky_pointer_at(location))
-            return &blocks->all[i];
-    return NULL;
 }
 
 void ky_blocks_free(ky_blocks *blocks) {

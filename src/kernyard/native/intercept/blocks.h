@@ -3,6 +3,7 @@
 #define KY_BLOCKS_H
 
 #include "hook.h"
+#include "ranges.h"
 
 enum { KY_PATH_BYTES = 200 };
 
@@ -15,9 +16,10 @@ typedef struct ky_reach {
     size_t rank;
     int64_t shape[KY_MAX_RANK];
     size_t parameter;
-    int is_written;
+    int is_written, is_out;
     int is_array;  /* of numbers or of structs without pointers, and so a tensor in a capture */
     int is_single; /* one struct */
+    int is_taken;  /* for whoever walks them */
     char path[KY_PATH_BYTES];
 } ky_reach;
 
@@ -26,12 +28,12 @@ typedef struct ky_blocks {
     size_t count;
     ky_text gaps;        /* a line for each thing that could not be followed */
     int has_written_gap; /* whether the kernel may write through one of those */
+    int has_returned;
     ky_text memory;
 } ky_blocks;
 
-/* It reads nothing that is not readable, whatever the signature claims. */
-KY_HIDDEN void ky_blocks_find(ky_blocks *blocks, const ky_invocation *call);
-KY_HIDDEN const ky_reach *ky_blocks_at(const ky_blocks *blocks, const void *location);
+/* It reads nothing that is not readable, whatever the signature claims. `with_text` makes strings blocks too. */
+KY_HIDDEN void ky_blocks_find(ky_blocks *blocks, const ky_invocation *call, int with_text);
 KY_HIDDEN void ky_blocks_free(ky_blocks *blocks);
 
 KY_HIDDEN int ky_is_readable(const void *data, size_t size);
@@ -44,8 +46,16 @@ static inline char *ky_pointer_at(const void *location) {
     return pointer;
 }
 
-static inline int ky_reaches_overlap(const ky_reach *a, const ky_reach *b) {
-    return a->size && b->size && a->data < b->data + b->size && b->data < a->data + a->size;
+static inline ky_range ky_range_of(const ky_reach *block) {
+    return (ky_range){NULL, (uintptr_t)block->data, block->size};
+}
+
+/* For loops over elements: the usual sizes need no call. */
+static inline int ky_is_same(const void *a, const void *b, size_t size) {
+    return size == 4   ? !__builtin_memcmp(a, b, 4)
+           : size == 8 ? !__builtin_memcmp(a, b, 8)
+           : size == 1 ? *(const char *)a == *(const char *)b
+                       : !__builtin_memcmp(a, b, size);
 }
 
 /* snapshot.c: a launch that is being captured. */
@@ -53,24 +63,12 @@ typedef struct ky_snapshot {
     ky_invocation call;
     ky_blocks blocks;
     ky_record record;
+    ky_text earlier; /* what the KY_OUT arrays held, one after another; it is never stored */
 } ky_snapshot;
 
 /* Writes the inputs. Returns 0 if the launch is not to be captured; there is then nothing to finish. */
 KY_HIDDEN int ky_snapshot_start(ky_snapshot *snapshot);
 /* Once the result is in the frame. `error` is NULL unless the launch failed. */
 KY_HIDDEN void ky_snapshot_finish(ky_snapshot *snapshot, const char *error, uint64_t nanoseconds);
-
-/* verify.c: the original's run on copies, for --verify. */
-typedef struct ky_reference {
-    ky_blocks blocks;
-    ky_text memory;
-    ky_slot *frame;
-    char **copies, **before; /* per block */
-} ky_reference;
-
-/* Returns 0, having said why, if it cannot be done. Call ky_reference_free either way. */
-KY_HIDDEN int ky_reference_run(ky_reference *reference, const ky_invocation *call, const ky_registers *registers);
-KY_HIDDEN void ky_reference_compare(const ky_reference *reference, const ky_invocation *call);
-KY_HIDDEN void ky_reference_free(ky_reference *reference);
 
 #endif

@@ -1,4 +1,4 @@
-/* The signatures of the common CBLAS routines, for capture/blas.py. No compiler builds this file.
+/* The signatures of the common CBLAS routines, for intercept/declared.py. No compiler builds this file.
  *
  * INT is int32_t or int64_t. An extent ends with the last element that the routine may touch: the
  * last row of a matrix may stop short of its leading dimension, at the end of an allocation. */

@@ -9,14 +9,19 @@
 #include "../core/group.h"
 #include "../hosted/loader.h"
 
-__attribute__((visibility("default"))) ky_guest_open_function ky_guest_open;
-__attribute__((visibility("default"))) ky_guest_run_function ky_guest_run;
-__attribute__((visibility("default"))) ky_guest_is_calling_function ky_guest_is_calling;
+typedef struct loaded_image {
+    ky_module module;
+    pthread_once_t once;
+    _Atomic int is_started;
+    int has_failed;
+    char message[KY_MESSAGE_SIZE];
+    struct loaded_image *next;
+    char path[];
+} loaded_image;
 
-static ky_module module;
+static loaded_image *images;
+static _Thread_local loaded_image *starting; /* pthread_once passes no argument */
 static ky_group group;
-static char init_message[KY_MESSAGE_SIZE];
-static int has_init_failed;
 
 void ky_platform_print(ky_module *from, const char *text, size_t size) {
     (void)from;
@@ -29,35 +34,59 @@ void ky_platform_import(ky_call *call, ky_module *from, uint32_t id, const ky_pr
     ky_core_fail(call, "it called an import, but there is no Python here");
 }
 
-int ky_guest_run(uint32_t number, ky_slot *frame, char message[KY_MESSAGE_SIZE]) {
+static int run(ky_module *module, uint32_t number, ky_slot *frame, char message[KY_MESSAGE_SIZE]) {
     ky_call call;
-    if (!ky_core_run(&module, number, frame, &call)) return 0;
+    if (!ky_core_run(module, number, frame, &call)) return 0;
     strcpy(message, call.message);
     return 1;
 }
 
-int ky_guest_is_calling(void) { return ky_this_thread.call != NULL; }
+static int is_calling(void) { return ky_this_thread.call != NULL; }
 
 static void forget_workers(void) {
     ky_core_after_fork();
     group = (ky_group){.threads = group.threads};
 }
 
-static void finish(void) { ky_guest_run(KY_EXPORT_FINI, NULL, init_message); }
+static void finish(int status, void *argument) {
+    (void)status;
+    loaded_image *image = argument;
+    run(&image->module, KY_EXPORT_FINI, NULL, image->message);
+}
 
 static void start(void) {
+    loaded_image *image = starting;
     pthread_atfork(NULL, NULL, forget_workers);
-    has_init_failed = ky_guest_run(KY_EXPORT_INIT, NULL, init_message);
-    if (!has_init_failed) atexit(finish);
+    image->has_failed = run(&image->module, KY_EXPORT_INIT, NULL, image->message);
+    if (!image->has_failed) on_exit(finish, image);
+    image->is_started = 1;
+}
+
+static loaded_image *find_or_add(const char *path) {
+    loaded_image *first = __atomic_load_n(&images, __ATOMIC_ACQUIRE), *added = NULL;
+    do {
+        for (loaded_image *image = first; image; image = image->next)
+            if (!strcmp(image->path, path)) return free(added), image;
+        if (!added && !(added = calloc(1, sizeof *added + strlen(path) + 1))) return NULL;
+        strcpy(added->path, path);
+        added->module.group = &group;
+        added->next = first;
+    } while (!__atomic_compare_exchange_n(&images, &first, added, 0, __ATOMIC_ACQ_REL, __ATOMIC_ACQUIRE));
+    return added;
 }
 
 /* It holds no lock while loading: another thread may be in a constructor, waiting for that lock. */
-int ky_guest_open(const char *path, int threads, char message[KY_MESSAGE_SIZE]) {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    if (!ky_loader_open(&module, path, message, KY_MESSAGE_SIZE)) return 1;
-    group.threads = threads;
-    module.group = &group;
-    pthread_once(&once, start);
-    strcpy(message, init_message);
-    return has_init_failed;
+static ky_module *open_image(const char *path, int threads, char message[KY_MESSAGE_SIZE]) {
+    loaded_image *image = find_or_add(path);
+    if (!image) return strcpy(message, "there is no memory"), NULL;
+    if (!image->is_started) {
+        if (!ky_loader_open(&image->module, path, message, KY_MESSAGE_SIZE)) return NULL;
+        group.threads = threads;
+        starting = image;
+        pthread_once(&image->once, start);
+    }
+    if (image->has_failed) return strcpy(message, image->message), NULL;
+    return &image->module;
 }
+
+__attribute__((visibility("default"))) const ky_guest_functions ky_guest = {open_image, run, is_calling};

@@ -1,14 +1,18 @@
-/* The replacement's home: a library with the device-side core, in the program's own namespace.
- * There the replacement shares the program's heap, streams and threads, as the original did. */
+/* The replacements' home: a library with the device-side core, in the program's own namespace.
+ * There a replacement shares the program's heap, streams and threads, as the original did. */
 #ifndef KY_GUEST_H
 #define KY_GUEST_H
 
 #include "../core/core.h"
 
-/* Loads the image and runs its ky_init, once. Both return 0, or leave a reason in `message`. */
-typedef int ky_guest_open_function(const char *path, int threads, char message[KY_MESSAGE_SIZE]);
-typedef int ky_guest_run_function(uint32_t number, ky_slot *frame, char message[KY_MESSAGE_SIZE]);
-/* Whether this thread works for the replacement, as those of ky_parallel do. */
-typedef int ky_guest_is_calling_function(void);
+/* The library exports it as `ky_guest`. A function that fails leaves the reason in `message`. */
+typedef struct ky_guest_functions {
+    /* Loads the image and runs its ky_init, unless that has been done. NULL on failure. */
+    ky_module *(*open)(const char *path, int threads, char message[KY_MESSAGE_SIZE]);
+    /* Returns whether it failed. */
+    int (*run)(ky_module *module, uint32_t number, ky_slot *frame, char message[KY_MESSAGE_SIZE]);
+    /* Whether this thread works for a replacement, as those of ky_parallel do. */
+    int (*is_calling)(void);
+} ky_guest_functions;
 
 #endif

@@ -18,8 +18,8 @@ typedef struct ky_site {
     ky_function entry; /* first, for the stub to jump through */
     ky_function original;
     ky_kernel kernel;
-    const ky_watched *watched; /* NULL if only the pattern matches it */
-    int is_tvm, is_explained;
+    const ky_known *known; /* NULL while its signature is unknown */
+    int is_tvm, has_asked;
     const char *prototype; /* of an entry of TVM, once it has been looked for */
     ky_library *library;
     ky_function (*resolver)(void); /* of an IFUNC symbol */
@@ -43,6 +43,9 @@ extern KY_HIDDEN _Thread_local __attribute__((tls_model("initial-exec"))) int ky
 KY_HIDDEN void ky_hook_start(void);
 
 /* audit.c */
+KY_HIDDEN const ky_watched *ky_find_watched(const ky_hook_tables *tables, const char *symbol);
+/* Adds the members that tell the command which file it is to a JSON object. */
+KY_HIDDEN void ky_library_describe(const ky_library *library, ky_text *to);
 KY_HIDDEN const void *ky_library_contents(const ky_library *library, size_t *size);
 /* Stores the library and those that it needs, and names them in the record. */
 KY_HIDDEN void ky_library_record(ky_library *library, ky_record *record);
@@ -63,10 +66,13 @@ typedef struct ky_invocation {
 KY_HIDDEN int ky_tvm_read_call(ky_invocation *call, const ky_registers *registers);
 KY_HIDDEN void ky_tvm_read_result(ky_invocation *call, const void *any);
 KY_HIDDEN void ky_tvm_convert_result(ky_invocation *call, const ky_type *type, const void *value);
-KY_HIDDEN int ky_tvm_call_original(const ky_invocation *call, const ky_registers *registers, ky_slot *frame);
+/* On the tensors that the frame points to. Returns TVM's status. */
+KY_HIDDEN int ky_tvm_call_original(ky_invocation *call, const ky_registers *registers);
 
 /* swap.c. Runs the replacement and leaves its result in the frame, or reports why not and returns 0. */
 KY_HIDDEN int ky_swap(ky_invocation *call, const ky_registers *registers);
+/* Has the command look for the function's signature in its library's debug information. */
+KY_HIDDEN void ky_swap_ask_about(ky_site *site, void *unused);
 /* NULL until the replacement is loaded; then it tells the replacement's own threads. */
 extern KY_HIDDEN int (*ky_is_in_replacement)(void);
 

@@ -53,7 +53,7 @@ static ky_slot *place_of(const ky_known *known, const ky_registers *registers, s
 }
 
 static void read_call(ky_invocation *call, const ky_registers *registers, ky_slot *frame) {
-    const ky_known *known = call->site->watched->known;
+    const ky_known *known = call->site->known;
     call->prototype = known->prototype;
     call->parameters = known->parameters;
     call->result = known->result;
@@ -63,18 +63,11 @@ static void read_call(ky_invocation *call, const ky_registers *registers, ky_slo
         frame[i] = i < known->result_slots ? 0 : *place_of(known, registers, i);
 }
 
-static void explain_unknown(const ky_site *site, void *unused) {
-    (void)unused;
-    const char *problem = site->watched ? site->watched->problem : NULL;
-    if (problem) ky_run_note("notice", "%s is left alone: %s", site->kernel.name, problem);
-    else ky_run_note("unknown", "%s", site->kernel.name);
-}
-
 /* Capture */
 
 static void start_capture(ky_pending *pending, const ky_registers *registers) {
     ky_site *site = pending->site;
-    size_t slot_count = site->is_tvm ? 0 : site->watched->known->slot_count;
+    size_t slot_count = site->is_tvm ? 0 : site->known->slot_count;
     ky_snapshot *snapshot = ky_text_extend(&pending->snapshot, sizeof *snapshot + slot_count * sizeof(ky_slot));
     if (!snapshot) return;
     snapshot->call = (ky_invocation){.site = site, .id = pending->id};
@@ -94,7 +87,7 @@ static void finish_capture(ky_pending *pending, const ky_registers *registers) {
         if ((int)registers->rax) error = "it returned TVM's status for an error";
         else ky_tvm_read_result(call, pending->tvm_result);
     } else {
-        const ky_known *known = call->site->watched->known;
+        const ky_known *known = call->site->known;
         if (known->returns_in_memory && ky_is_readable((void *)registers->rax, known->result->size))
             memcpy(call->frame, (void *)registers->rax, known->result->size);
         for (size_t i = 0; !known->returns_in_memory && i < known->result_slots; i++)
@@ -117,7 +110,7 @@ static void swap_tvm(ky_invocation *call, ky_registers *registers) {
 }
 
 static void swap_c(ky_invocation *call, ky_registers *registers) {
-    const ky_known *known = call->site->watched->known;
+    const ky_known *known = call->site->known;
     ky_slot frame[known->slot_count + 1];
     read_call(call, registers, frame);
     if (!ky_swap(call, registers)) return;
@@ -129,16 +122,15 @@ static void swap_c(ky_invocation *call, ky_registers *registers) {
 }
 
 static __attribute__((noinline)) ky_pending *handle(ky_site *site, ky_registers *registers, uint64_t id) {
-    if (ky_run.mode != KY_TRACE && !site->is_tvm && !(site->watched && site->watched->known)) {
-        if (!__atomic_exchange_n(&site->is_explained, 1, __ATOMIC_RELAXED)) SAVING_VECTORS(explain_unknown, site, NULL);
-        return NULL;
-    }
+    if (ky_run.mode == KY_SWAP && !site->is_tvm && !__atomic_load_n(&site->has_asked, __ATOMIC_ACQUIRE))
+        SAVING_VECTORS(ky_swap_ask_about, site, NULL);
+    if (ky_run.mode != KY_TRACE && !site->is_tvm && !site->known) return NULL;
     if (ky_run.mode == KY_SWAP) {
         ky_invocation call = {.site = site, .id = id};
         site->is_tvm ? swap_tvm(&call, registers) : swap_c(&call, registers);
         return NULL;
     }
-    ky_pending *pending = ky_run.mode == KY_CAPTURE && ky_record_is_stopped() ? NULL : take_pending();
+    ky_pending *pending = ky_run.mode == KY_CAPTURE && !ky_record_admits(&site->kernel) ? NULL : take_pending();
     if (!pending) return NULL;
     pending->site = site;
     pending->id = id;

@@ -18,43 +18,40 @@ typedef struct {
     char name[256], dtype[16];
 } queued_tensor;
 
-/* Returns whether the caller is the one who stopped it, and should say why. */
-static int stop(void) { return !__atomic_exchange_n(&ky_run.totals->is_stopped, 1, __ATOMIC_RELAXED); }
+/* Returns whether the caller is the one who stopped it. */
+static int stop(ky_stop why) {
+    uint64_t running = KY_RUNNING;
+    return __atomic_compare_exchange_n(&ky_shared->stop, &running, why, 0, __ATOMIC_RELAXED, __ATOMIC_RELAXED);
+}
 
-static void stop_for_error(int error) {
-    if (stop()) ky_run_note("notice", "capturing stopped, as a file could not be written: %s", strerror(error));
+/* Only a full disk stops the other processes, and the later launches of this one. */
+static void report_error(int error) {
+    if (error != ENOSPC && error != EDQUOT)
+        ky_run_note("notice", "process %d cannot write a launch to the capture: %s", getpid(), strerror(error));
+    else if (stop(KY_OUT_OF_ROOM))
+        ky_run_note("notice", "capturing stopped, as a file could not be written: %s", strerror(error));
 }
 
 static int reserve(ky_record *record, uint64_t bytes) {
-    uint64_t max_launches = ky_run_number("max_launches"), max_bytes = ky_run_number("max_bytes");
     record->reserved = bytes + USUAL_HEADER_BYTES;
-    record->writer.number = ky_increment(&ky_run.totals->launches);
-    if (record->writer.number >= max_launches) {
-        if (stop())
-            ky_run_note("notice", "capturing stopped at the limit of %" PRIu64 " launches; see --max-launches",
-                        max_launches);
-        return 0;
-    }
-    if (__atomic_add_fetch(&ky_run.totals->bytes, record->reserved, __ATOMIC_RELAXED) <= max_bytes) return 1;
-    if (stop())
-        ky_run_note("notice", "capturing stopped at the limit of %" PRIu64 " bytes; see --max-bytes", max_bytes);
+    record->writer.number = ky_increment(&ky_shared->launches);
+    if (record->writer.number >= ky_run_number("max_launches")) stop(KY_AT_MAX_LAUNCHES);
+    else if (__atomic_add_fetch(&ky_shared->bytes, record->reserved, __ATOMIC_RELAXED) > ky_run_number("max_bytes"))
+        stop(KY_AT_MAX_BYTES);
+    else return 1;
+    ky_increment(&record->kernel->tally->capped);
     return 0;
-}
-
-static void add_string(ky_text *to, const char *key, const char *value) {
-    ky_text_key(to, key);
-    ky_text_quote(to, value, strlen(value));
 }
 
 int ky_record_begin(ky_record *record, ky_kernel *kernel, uint64_t id, const char *kind, const char *device,
                     const char *prototype, uint64_t bytes) {
-    if (ky_record_is_stopped()) return 0;
+    if (!ky_record_admits(kernel)) return 0;
     *record = (ky_record){.kernel = kernel, .writer = {.capture = ky_run_setting("capture"), .process = getpid()}};
     if (!reserve(record, bytes)) return 0;
-    add_string(&record->head, "kind", kind);
-    add_string(&record->head, "kernel", kernel->name);
-    add_string(&record->head, "prototype", prototype);
-    add_string(&record->head, "device", device);
+    ky_text_member(&record->head, "kind", kind);
+    ky_text_member(&record->head, "kernel", kernel->name);
+    ky_text_member(&record->head, "prototype", prototype);
+    ky_text_member(&record->head, "device", device);
     ky_text_format(&record->head, ",\"id\":%" PRIu64 ",\"sequence\":%" PRIu64 ",\"process\":%d,\"thread\":%ld", id,
                    ky_run_next_sequence(), record->writer.process, syscall(SYS_gettid));
     return 1;
@@ -80,7 +77,7 @@ void ky_record_array_before(ky_record *record, const ky_array *array, const void
     ky_text_format(to, ",\"memory\":%" PRIu64 ",\"address\":%" PRIu64 ",\"shape\":[", array->memory, array->address);
     for (size_t i = 0; i < array->rank; i++) ky_text_format(to, "%s%" PRId64, i ? "," : "", array->shape[i]);
     ky_text_append(to, "]}", 2);
-    queue_tensor(record, "in", array, data);
+    if (data) queue_tensor(record, "in", array, data);
 }
 
 void ky_record_array_after(ky_record *record, const ky_array *array, const void *data) {
@@ -89,7 +86,7 @@ void ky_record_array_after(ky_record *record, const ky_array *array, const void 
 
 void ky_value_array(ky_text *to, const char *name) {
     ky_text_append(to, "{", 1);
-    add_string(to, "array", name);
+    ky_text_member(to, "array", name);
     ky_text_append(to, "}", 1);
 }
 
@@ -128,16 +125,16 @@ int ky_record_store(const void *data, size_t size, char hash[KY_SHA256_HEX]) {
     if (!error && rename(partial, path)) error = errno;
     if (!error) return 1;
     unlink(partial);
-    stop_for_error(error);
+    report_error(error);
     return 0;
 }
 
 void ky_record_file(ky_record *record, const char *name, const char *role, const char *hash) {
     ky_text_separate(&record->files);
     ky_text_append(&record->files, "{", 1);
-    add_string(&record->files, "name", name);
-    add_string(&record->files, "role", role);
-    add_string(&record->files, "sha256", hash);
+    ky_text_member(&record->files, "name", name);
+    ky_text_member(&record->files, "role", role);
+    ky_text_member(&record->files, "sha256", hash);
     ky_text_append(&record->files, "}", 1);
 }
 
@@ -154,8 +151,10 @@ static void compose(const ky_record *record, ky_text *json) {
     add_part(json, "incomplete", "[]", &record->incomplete);
     add_part(json, "files", "[]", &record->files);
     add_part(json, "details", "{}", &record->details);
+    if (record->unchanged.size) add_part(json, "unchanged", "{}", &record->unchanged);
+    if (record->float_mode) ky_text_format(json, ",\"float_mode\":%" PRIu32, record->float_mode);
     if (record->result.size) ky_text_format(json, ",\"result\":%s", record->result.data);
-    if (record->error.size) add_string(json, "error", record->error.data);
+    if (record->error.size) ky_text_member(json, "error", record->error.data);
     if (record->nanoseconds) ky_text_format(json, ",\"nanoseconds\":%" PRIu64, record->nanoseconds);
     ky_text_append(json, "}", 1);
     json->failed |= record->head.failed | record->result.failed | record->tensors.failed;
@@ -178,12 +177,11 @@ void ky_record_write(ky_record *record, int is_finished) {
                     ? ENOMEM
                     : ky_writer_write(&record->writer, json.data, json.size, (void *)list.data, count, is_finished);
     record->tensors.size = 0;
-    record->is_failed = error != 0;
     if (error) {
-        ky_writer_discard(&record->writer);
-        stop_for_error(error);
-    } else if (!record->is_finished && is_finished) {
-        record->is_finished = 1;
+        ky_record_discard(record);
+        report_error(error);
+    } else if (!record->is_counted) { /* from now on it is in the capture, even if it never returns */
+        record->is_counted = 1;
         ky_increment(&record->kernel->tally->handled);
     }
     ky_text_free(&json);
@@ -191,11 +189,18 @@ void ky_record_write(ky_record *record, int is_finished) {
     errno = saved;
 }
 
+void ky_record_discard(ky_record *record) {
+    ky_writer_discard(&record->writer);
+    if (record->is_counted) __atomic_fetch_sub(&record->kernel->tally->handled, 1, __ATOMIC_RELAXED);
+    record->is_counted = 0, record->is_failed = 1;
+}
+
 void ky_record_end(ky_record *record) {
     uint64_t used = record->writer.header_size + record->writer.data_size;
-    __atomic_fetch_add(&ky_run.totals->bytes, used - record->reserved, __ATOMIC_RELAXED);
-    ky_text *texts[] = {&record->inputs, &record->outputs, &record->details,    &record->result,  &record->error,
-                        &record->head,   &record->arrays,  &record->incomplete, &record->tensors, &record->files};
+    __atomic_fetch_add(&ky_shared->bytes, used - record->reserved, __ATOMIC_RELAXED);
+    ky_text *texts[] = {&record->inputs,  &record->outputs, &record->details,  &record->result,
+                        &record->error,   &record->head,    &record->arrays,   &record->incomplete,
+                        &record->tensors, &record->files,   &record->unchanged};
     for (size_t i = 0; i < sizeof texts / sizeof *texts; i++) ky_text_free(texts[i]);
     ky_writer_free(&record->writer);
 }

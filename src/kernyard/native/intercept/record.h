@@ -8,8 +8,8 @@
  *       ky_record_end(&record);
  *   }
  *
- * A record may pass between threads. A failure stops the capture with a notice, and needs no
- * handling: whatever follows does nothing. */
+ * A record may pass between threads. A failure is reported, and needs no handling: whatever
+ * follows does nothing. */
 #ifndef KY_RECORD_H
 #define KY_RECORD_H
 
@@ -27,29 +27,32 @@ typedef struct ky_array {
 } ky_array;
 
 typedef struct ky_record {
-    /* The members of three JSON objects, without braces: add with ky_text_key, then a value. */
-    ky_text inputs, outputs, details;
+    /* The members of four JSON objects, without braces: add with ky_text_key, then a value. */
+    ky_text inputs, outputs, unchanged, details;
     ky_text result; /* a value, or empty */
     ky_text error;  /* plain text, or empty */
     uint64_t nanoseconds;
+    uint32_t float_mode;
     /* The rest is private. */
     ky_kernel *kernel;
     ky_text head, arrays, files, incomplete, tensors;
     ky_writer writer;
     uint64_t reserved;
-    int is_failed, is_finished;
+    int is_failed, is_counted;
 } ky_record;
 
 /* Starts a launch that ky_run_count has counted, on the thread that launched it. `bytes` is about
  * what its tensors will take. Returns 0 if a limit forbids it; there is then nothing to end. */
 KY_HIDDEN int ky_record_begin(ky_record *record, ky_kernel *kernel, uint64_t id, const char *kind, const char *device,
                               const char *prototype, uint64_t bytes);
-/* Whether a limit has been reached: a cheap way to skip preparing a launch. */
-static inline int ky_record_is_stopped(void) {
-    return (int)__atomic_load_n(&ky_run.totals->is_stopped, __ATOMIC_RELAXED);
+/* Whether the capture still takes launches: a cheap way to skip preparing one. It counts one that it turns away. */
+static inline int ky_record_admits(const ky_kernel *kernel) {
+    uint64_t stop = __atomic_load_n(&ky_shared->stop, __ATOMIC_RELAXED);
+    if (stop == KY_AT_MAX_LAUNCHES || stop == KY_AT_MAX_BYTES) ky_increment(&kernel->tally->capped);
+    return stop == KY_RUNNING && !__atomic_load_n(&ky_shared->is_closed, __ATOMIC_RELAXED);
 }
 
-/* Declares an array with its contents before the launch, and later its contents after it.
+/* Declares an array with its contents before the launch, or NULL for KY_OUT; and later its contents after it.
  * `data` is read by the next ky_record_write; all else is copied. */
 KY_HIDDEN void ky_record_array_before(ky_record *record, const ky_array *array, const void *data);
 KY_HIDDEN void ky_record_array_after(ky_record *record, const ky_array *array, const void *data);
@@ -67,6 +70,8 @@ KY_HIDDEN int ky_record_store(const void *data, size_t size, char hash[KY_SHA256
 KY_HIDDEN void ky_record_file(ky_record *record, const char *name, const char *role, const char *hash);
 
 KY_HIDDEN void ky_record_write(ky_record *record, int is_finished);
+/* Takes the launch out of the capture. */
+KY_HIDDEN void ky_record_discard(ky_record *record);
 KY_HIDDEN void ky_record_end(ky_record *record);
 
 #endif

@@ -10,46 +10,33 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/auxv.h>
+#include <sys/file.h>
 #include <sys/mman.h>
-#include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
+#include <time.h>
 #include <unistd.h>
 
-#include "../captures/checksum.h"
-#include "../captures/text.h"
-
-/* capture/tallies.py reads these layouts. */
-enum { MAX_KERNELS = 8191, MAX_EVENTS = 1 << 20, EVENTS_AT_ONCE = 2048 };
-enum { MAX_NOTES = 100000, MAX_SHOWN = 64, MAX_ERRORS = 5 };
-
-typedef struct {
-    uint64_t start, end, id;
-    uint32_t kernel, track;
-} event;
-
-typedef struct {
-    uint64_t kernel_count, event_count, event_room, sequence;
-    char unused[sizeof(ky_tally) - 4 * sizeof(uint64_t)];
-    ky_tally tallies[MAX_KERNELS];
-    event events[MAX_EVENTS];
-} process_file;
+enum { EVENTS_AT_ONCE = 2048 };
+enum { MAX_NOTES = 100000, MAX_NOTICES = 50, MAX_ERRORS = 5 };
+enum { NAP_NANOSECONDS = 1000000, NAPS_WITHOUT_HEARTBEAT = 10000 };
 
 /* The kernel zeroes this page in the child of a fork. An audit library has a libc of its own,
  * whose pthread_atfork handlers the program's fork would never run. */
 typedef struct {
     uint64_t epoch;
     int lock;
-    process_file *file;
-    int is_shared; /* or else the file could not be made, and nobody reads it */
-    char path[PATH_MAX - 64];
+    uint64_t *sequence;
 } process_state;
 
 ky_run_state ky_run;
 static process_state *process;
 static const char *settings, *settings_end;
-static int keeps_events;
+static ky_event *events;
+static size_t event_capacity;
+static ky_tally unread; /* for kernels that have no room in the ledger */
 
+/* The lock lasts as long as the mapping, in children too. So the command knows if any process is left. */
 static void *map_file(const char *name, int access, size_t *size) {
     char path[PATH_MAX];
     snprintf(path, sizeof path, "%s/%s", ky_run.directory, name);
@@ -57,16 +44,12 @@ static void *map_file(const char *name, int access, size_t *size) {
     if (file < 0) return NULL;
     struct stat status;
     void *data = MAP_FAILED;
+    flock(file, LOCK_SH);
     if (fstat(file, &status) == 0) {
         *size = (size_t)status.st_size;
         data = mmap(NULL, *size, PROT_READ | (access == O_RDWR ? PROT_WRITE : 0), MAP_SHARED, file, 0);
     }
     close(file);
-    return data == MAP_FAILED ? NULL : data;
-}
-
-static void *map_zeros(size_t size) {
-    void *data = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     return data == MAP_FAILED ? NULL : data;
 }
 
@@ -84,21 +67,25 @@ uint64_t ky_run_number(const char *key) {
     return number;
 }
 
-/* Floats cross as their bits, since the program's locale decides how libc spells them. */
-typedef union {
-    double value;
-    uint64_t bits;
-} float_bits;
+/* A list's later items are settings with an empty key. */
+int ky_run_any_matches(const char *setting, const char *name) {
+    for (const char *at = setting ? setting - 1 : settings_end; at < settings_end && *at == '='; at += strlen(at) + 1)
+        if (ky_match_name(at + 1, name)) return 1;
+    return 0;
+}
 
 ky_mode ky_run_open(void) {
     const char *directory = getenv("KERNYARD_RUN");
     if (ky_run.directory || !directory) return ky_run.mode;
     ky_run.directory = directory;
-    size_t settings_size, ranges_size, totals_size;
-    if (!(settings = map_file("settings", O_RDONLY, &settings_size)) ||
-        !(ky_run.ranges = map_file("ranges", O_RDONLY, &ranges_size)) ||
-        !(ky_run.totals = map_file("totals", O_RDWR, &totals_size)) || !(process = map_zeros(sizeof *process)))
+    size_t settings_size, ranges_size, events_size;
+    if (!(ky_shared = map_file("ledger", O_RDWR, &ky_shared_size))) return KY_OFF;
+    process = mmap(NULL, sizeof *process, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (process == MAP_FAILED || !(settings = map_file("settings", O_RDONLY, &settings_size)) ||
+        !(ky_run.ranges = map_file("ranges", O_RDONLY, &ranges_size))) {
+        ky_increment(&ky_shared->lost);
         return KY_OFF;
+    }
     settings_end = settings + settings_size;
     ky_run.directory = ky_run_setting("directory"); /* programs overwrite their environment */
     if (madvise(process, sizeof *process, MADV_WIPEONFORK))
@@ -106,90 +93,58 @@ ky_mode ky_run_open(void) {
     ky_run.epoch = &process->epoch;
     ky_run.range_count = ranges_size / sizeof *ky_run.ranges;
     ky_run.verifies = (int)ky_run_number("verify");
-    ky_run.tolerance.rtol = (float_bits){.bits = ky_run_number("rtol")}.value;
-    ky_run.tolerance.atol = (float_bits){.bits = ky_run_number("atol")}.value;
-    keeps_events = (int)ky_run_number("timeline");
+    ky_run.tolerance.rtol = (ky_float_bits){.bits = ky_run_number("rtol")}.value;
+    ky_run.tolerance.atol = (ky_float_bits){.bits = ky_run_number("atol")}.value;
+    if (ky_run_number("timeline") && (events = map_file("events", O_RDWR, &events_size)))
+        event_capacity = events_size / sizeof *events;
     return ky_run.mode = (ky_mode)ky_run_number("mode");
 }
 
-int ky_run_matches(const char *name) {
-    const char *pattern = ky_run_setting("kernel");
-    return !pattern || ky_match_name(pattern, name);
+ky_text ky_run_message(const char *kind, const ky_kernel *kernel) {
+    ky_text message = {0};
+    ky_text_format(&message, "{\"kind\":\"%s\",\"runtime\":\"%s\",\"kernel\":", kind, kernel->runtime);
+    ky_text_quote(&message, kernel->name, strlen(kernel->name));
+    return message;
 }
 
-void ky_run_lock(void) {
-    while (__atomic_exchange_n(&process->lock, 1, __ATOMIC_ACQUIRE)) sched_yield();
+/* Ends and frees the key. */
+static void *find_or_add(ky_text *key, size_t body_size) {
+    ky_text_append(key, "}", 1);
+    void *body = ky_ledger_find(key);
+    if (!body) body = ky_ledger_add(key, body_size);
+    ky_text_free(key);
+    return body;
 }
 
-void ky_run_unlock(void) { __atomic_store_n(&process->lock, 0, __ATOMIC_RELEASE); }
-
-static int fits_size_limit(uint64_t size) {
-    struct rlimit limit;
-    return getrlimit(RLIMIT_FSIZE, &limit) || size <= limit.rlim_cur;
-}
-
-/* Takes the disk space first: touching a mapped page that a full disk cannot hold is SIGBUS. */
-static int make_room(const void *start, size_t size) {
-    if (!process->is_shared) return 1;
-    off_t offset = (const char *)start - (const char *)process->file;
-    int saved = errno;
-    int file = fits_size_limit((uint64_t)offset + size) ? open(process->path, O_RDWR | O_CLOEXEC) : -1;
-    int has_room = file >= 0 && posix_fallocate(file, offset, (off_t)size) == 0;
-    if (file >= 0) close(file);
-    errno = saved;
-    return has_room;
-}
-
-/* Hooks of several runtimes in one process find the same file; after exec it is another. */
-static void start_process(void) {
-    static uint64_t epochs;
+/* Hooks of several runtimes in one process find the same entry; after exec it is another. */
+static void *of_this_process(ky_text key, size_t body_size) {
     uint64_t image = 0;
     const unsigned char *random = (const unsigned char *)getauxval(AT_RANDOM);
     for (int i = 0; random && i < 16; i++) image += random[i] * (uint64_t)(i * i * 251 + 1); /* hides the canary */
-    snprintf(process->path, sizeof process->path, "%s/process-%d-%" PRIx64, ky_run.directory, getpid(), image);
-    int file = open(process->path, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
-    void *data = mmap(NULL, sizeof(process_file), PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
-    if (file >= 0) close(file);
-    process->file = data;
-    process->is_shared = 1;
-    if (data == MAP_FAILED || !make_room(data, sizeof(ky_tally))) {
-        ky_run_note("notice", "a process cannot write to %s, so its launches are not counted", ky_run.directory);
-        process->is_shared = 0;
-        process->file = map_zeros(sizeof(process_file));
-    }
-    __atomic_store_n(&process->epoch, ++epochs, __ATOMIC_RELEASE);
-}
-
-static ky_tally *find_tally(const ky_kernel *kernel) {
-    static ky_tally *mine[MAX_KERNELS], unread;
-    static uint64_t count, epoch;
-    if (epoch != process->epoch) count = 0;
-    epoch = process->epoch;
-    for (uint64_t i = 0; i < count; i++)
-        if (!strncmp(mine[i]->name, kernel->name, sizeof unread.name - 1) && !strcmp(mine[i]->runtime, kernel->runtime))
-            return mine[i];
-    uint64_t index = process->file ? ky_increment(&process->file->kernel_count) : MAX_KERNELS;
-    if (index >= MAX_KERNELS || !make_room(&process->file->tallies[index], sizeof unread)) {
-        ky_run_note("notice", "some kernels are not counted: the disk is full, or there are over %d", MAX_KERNELS);
-        return &unread;
-    }
-    ky_tally *tally = mine[count++] = &process->file->tallies[index];
-    snprintf(tally->runtime, sizeof tally->runtime, "%s", kernel->runtime);
-    snprintf(tally->name, sizeof tally->name, "%s", kernel->name);
-    return tally;
+    ky_text_format(&key, ",\"process\":%d,\"image\":%" PRIu64, getpid(), image);
+    return find_or_add(&key, body_size);
 }
 
 void ky_run_attach(ky_kernel *kernel) {
+    static uint64_t epochs, own_sequence;
     int saved = errno;
-    ky_run_lock();
-    if (!process->epoch) start_process();
-    kernel->tally = find_tally(kernel);
+    while (__atomic_exchange_n(&process->lock, 1, __ATOMIC_ACQUIRE)) sched_yield();
+    if (!process->epoch) {
+        if (ky_run.mode == KY_CAPTURE)
+            process->sequence = of_this_process(ky_run_message("sequence", &(ky_kernel){.runtime = "", .name = ""}),
+                                                sizeof own_sequence);
+        if (!process->sequence) process->sequence = &own_sequence;
+        __atomic_store_n(&process->epoch, ++epochs, __ATOMIC_RELEASE);
+    }
+    ky_tally *tally = of_this_process(ky_run_message("tally", kernel), sizeof *tally);
+    if (!tally) ky_increment(&ky_shared->lost);
+    kernel->tally = tally ? tally : &unread;
     __atomic_store_n(&kernel->epoch, process->epoch, __ATOMIC_RELEASE);
-    ky_run_unlock();
+    __atomic_store_n(&process->lock, 0, __ATOMIC_RELEASE);
     errno = saved;
 }
 
-uint64_t ky_run_next_sequence(void) { return process->file ? ky_increment(&process->file->sequence) : 0; }
+uint64_t ky_run_next_sequence(void) { return ky_increment(process->sequence); }
 
 static uint32_t thread_id(void) {
     static _Thread_local __attribute__((tls_model("initial-exec"))) struct {
@@ -204,50 +159,30 @@ void ky_run_time(const ky_kernel *kernel, uint64_t id, uint64_t start, uint64_t 
     if (!ky_run_is_attached(kernel)) return; /* it started in the parent */
     ky_increment(&kernel->tally->timed);
     __atomic_fetch_add(&kernel->tally->nanoseconds, end - start, __ATOMIC_RELAXED);
-    if (!keeps_events || !process->is_shared) return;
-    process_file *file = process->file;
-    uint64_t index = ky_increment(&file->event_count);
-    if (index >= MAX_EVENTS) return;
-    uint64_t room = __atomic_load_n(&file->event_room, __ATOMIC_ACQUIRE);
+    if (!events || kernel->tally == &unread) return;
+    uint64_t index = ky_increment(&ky_shared->event_count);
+    if (index >= event_capacity) return;
+    uint64_t room = __atomic_load_n(&ky_shared->event_room, __ATOMIC_ACQUIRE);
     if (index >= room) {
-        uint64_t wanted = (index / EVENTS_AT_ONCE + 1) * EVENTS_AT_ONCE;
-        if (!make_room(&file->events[room], (wanted - room) * sizeof(event))) return;
-        __atomic_store_n(&file->event_room, wanted, __ATOMIC_RELEASE);
+        uint64_t wanted = event_capacity - index > EVENTS_AT_ONCE ? index + EVENTS_AT_ONCE : event_capacity;
+        if (!ky_has_room(&events[room], (wanted - room) * sizeof *events)) {
+            event_capacity = 0;
+            return;
+        }
+        __atomic_store_n(&ky_shared->event_room, wanted, __ATOMIC_RELEASE);
     }
-    uint32_t number = (uint32_t)(((uintptr_t)kernel->tally - (uintptr_t)file->tallies) / sizeof(ky_tally));
-    file->events[index] = (event){start, end, id, number, track ? track : thread_id()};
+    uint32_t tally = (uint32_t)((char *)kernel->tally - (char *)ky_shared);
+    events[index] = (ky_event){start, end, id, tally, track ? track : thread_id()};
 }
 
-/* One write, so that the lines of several processes never mix. It frees the text. */
-static void send_note(ky_text *note) {
-    char path[PATH_MAX];
-    snprintf(path, sizeof path, "%s/notes", ky_run.directory);
-    ky_text_append(note, "}\n", 2);
-    int saved = errno;
-    int file = note->failed ? -1 : open(path, O_WRONLY | O_APPEND | O_CLOEXEC);
-    if (file >= 0) {
-        if (fits_size_limit((uint64_t)lseek(file, 0, SEEK_END) + note->size))
-            while (write(file, note->data, note->size) < 0 && errno == EINTR) continue;
-        close(file);
-    }
-    errno = saved;
-    ky_text_free(note);
-}
+void ky_run_send(ky_text *message) { find_or_add(message, 0); }
 
-/* Errors and notices are counted apart and only once each, so that no flood hides the first. */
-static int is_worth_sending(const char *kind, const ky_text *message) {
-    static uint64_t sent[2][MAX_SHOWN], counts[2];
-    int is_error = !strcmp(kind, "error");
-    if (!is_error && strcmp(kind, "notice")) return ky_increment(&ky_run.totals->notes) < MAX_NOTES;
-    uint64_t hash = ky_checksum_finish(ky_checksum_start(), ky_text_string(message), message->size);
-    for (size_t i = 0; i < MAX_SHOWN; i++)
-        if (__atomic_load_n(&sent[is_error][i], __ATOMIC_RELAXED) == hash) return 0;
-    uint64_t index = ky_increment(&counts[is_error]);
-    if (index < MAX_SHOWN) __atomic_store_n(&sent[is_error][index], hash, __ATOMIC_RELAXED);
-    return index < (is_error ? MAX_ERRORS : MAX_SHOWN);
-}
-
+/* Errors and notices are counted apart, so that no flood hides the first of either. */
 void ky_run_note(const char *kind, const char *format, ...) {
+    int is_error = !strcmp(kind, "error"), is_notice = !strcmp(kind, "notice"), saved = errno;
+    uint64_t *count = is_error ? &ky_shared->errors : is_notice ? &ky_shared->notices : &ky_shared->notes;
+    uint64_t limit = is_error ? MAX_ERRORS : is_notice ? MAX_NOTICES : MAX_NOTES;
+    if (__atomic_load_n(count, __ATOMIC_RELAXED) >= limit) return;
     va_list arguments, again;
     va_start(arguments, format);
     va_copy(again, arguments);
@@ -256,46 +191,30 @@ void ky_run_note(const char *kind, const char *format, ...) {
     if (ky_text_extend(&message, size)) vsnprintf(message.data, size + 1, format, again);
     va_end(again);
     va_end(arguments);
-    if (is_worth_sending(kind, &message)) {
-        ky_text_format(&note, "{\"kind\":\"%s\",\"message\":", kind);
-        ky_text_quote(&note, ky_text_string(&message), message.size);
-        send_note(&note);
+    ky_text_format(&note, "{\"kind\":\"%s\",\"message\":", kind);
+    ky_text_quote(&note, ky_text_string(&message), message.size);
+    ky_text_append(&note, "}", 1);
+    if (!ky_ledger_find(&note)) {
+        if (ky_ledger_add(&note, 0)) ky_increment(count);
+        else if (is_error) ky_increment(&ky_shared->lost);
     }
+    ky_text_free(&note);
     ky_text_free(&message);
+    errno = saved;
 }
 
-int ky_run_differs(const ky_kernel *kernel, uint64_t id, const char *name, const ky_operands *operands, size_t rank,
-                   const int64_t *shape) {
-    ky_difference found = ky_compare(operands, ky_run.tolerance);
-    if (!found.count || __atomic_load_n(&kernel->tally->differing, __ATOMIC_RELAXED)) return found.count != 0;
-    size_t offset = found.first * operands->stride;
-    float_bits error = {found.largest_error};
-    ky_dtype dtype = operands->dtype;
-    const char *expected_at = (const char *)operands->expected + offset;
-    const char *actual_at = (const char *)operands->actual + offset;
-    float_bits expected = {ky_element_value(dtype, expected_at)}, actual = {ky_element_value(dtype, actual_at)};
-    const char *format = "d";                                          /* as Python's struct has it */
-    if (dtype.size == 8 && (dtype.kind == 'i' || dtype.kind == 'u')) { /* which a double would round */
-        format = dtype.kind == 'i' ? "q" : "Q";
-        memcpy(&expected.bits, expected_at, 8);
-        memcpy(&actual.bits, actual_at, 8);
+/* Naps are counted and not timed, since the command may have been suspended together with the program. */
+const ky_answer *ky_run_ask(ky_text *question) {
+    static _Atomic int is_alone;
+    int saved = errno, naps = 0;
+    const ky_answer *answer = find_or_add(question, sizeof *answer);
+    for (uint64_t last = 0; answer && !__atomic_load_n(&answer->is_given, __ATOMIC_ACQUIRE);) {
+        uint64_t heartbeat = __atomic_load_n(&ky_shared->heartbeat, __ATOMIC_RELAXED);
+        naps = heartbeat == last ? naps + 1 : 0, last = heartbeat;
+        if (naps > NAPS_WITHOUT_HEARTBEAT || __atomic_load_n(&ky_shared->is_closed, __ATOMIC_RELAXED)) is_alone = 1;
+        if (is_alone) answer = NULL;
+        else nanosleep(&(struct timespec){0, NAP_NANOSECONDS}, NULL);
     }
-    ky_text note = {0};
-    ky_text_format(&note, "{\"kind\":\"difference\",\"process\":%d,\"id\":%" PRIu64 ",\"kernel\":", getpid(), id);
-    ky_text_quote(&note, kernel->name, strlen(kernel->name));
-    ky_text_key(&note, "name");
-    ky_text_quote(&note, name, strlen(name));
-    ky_text_key(&note, "format");
-    ky_text_quote(&note, format, 1);
-    ky_text_format(&note, ",\"count\":%zu,\"first\":%zu,\"values\":[%" PRIu64 ",%" PRIu64 ",%" PRIu64 "],\"shape\":[",
-                   found.count, found.first, error.bits, expected.bits, actual.bits);
-    for (size_t i = 0; i < rank; i++) ky_text_format(&note, "%s%" PRId64, i ? "," : "", shape[i]);
-    ky_text_append(&note, "]", 1);
-    send_note(&note);
-    return 1;
-}
-
-void ky_run_verified(const ky_kernel *kernel, int differs) {
-    ky_increment(&kernel->tally->verified);
-    if (differs) ky_increment(&kernel->tally->differing);
+    errno = saved;
+    return answer;
 }

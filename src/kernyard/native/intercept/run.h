@@ -1,27 +1,41 @@
 /* What every runtime's hooks share while a program runs under `kernyard trace`, `capture` or `swap`:
- * settings, the matcher, counters, the timeline, and notes for the user.
+ * settings, the matcher, counters, the timeline, and notes and questions for the command.
  *
- * All of it lives in files of the directory $KERNYARD_RUN, which capture/program.py sets up and
- * reads, so nothing is lost when the program crashes or calls exec. Every function is safe on any
- * thread and after a fork, and none keeps a file descriptor. */
+ * intercept/program.py sets up the directory $KERNYARD_RUN. Every function is safe on any thread and
+ * after a fork, and only ky_run_open needs a file descriptor. */
 #ifndef KY_RUN_H
 #define KY_RUN_H
 
-#include "../verdicts/compare.h"
 #include "../captures/matcher.h"
+#include "../verdicts/compare.h"
+#include "ledger.h"
 
 typedef enum { KY_OFF, KY_TRACE, KY_CAPTURE, KY_SWAP } ky_mode;
 
-/* One kernel's counters in one process. Change them with ky_increment. */
+/* One kernel's counters in one process. Change them with ky_increment. The command works out how many
+ * of the launches were chosen, so one that no other counter accounts for is known to be missed. */
 typedef struct ky_tally {
     uint64_t launches;
     uint64_t timed, nanoseconds;
     uint64_t handled;  /* captured, or replaced */
     uint64_t verified; /* compared with the original */
     uint64_t differing;
-    char runtime[16];
-    char name[448];
+    uint64_t capped; /* came after a capture had reached its limit */
+    uint64_t unrun;  /* would not have run without kernyard either */
 } ky_tally;
+
+/* A launch on the timeline. */
+typedef struct ky_event {
+    uint64_t start, end, id;
+    uint32_t tally; /* its offset in the ledger */
+    uint32_t track;
+} ky_event;
+
+/* What the command has answered. Each runtime gives the numbers their meaning. */
+typedef struct ky_answer {
+    int64_t is_given;
+    int64_t numbers[1 + KY_MAX_PARAMETERS];
+} ky_answer;
 
 /* Zero it, then set the two names, which must outlive it. Equal names share a tally. */
 typedef struct ky_kernel {
@@ -30,11 +44,6 @@ typedef struct ky_kernel {
     uint64_t epoch;
 } ky_kernel;
 
-/* The counters of all processes together. */
-typedef struct ky_totals {
-    uint64_t launches, bytes, is_stopped, notes;
-} ky_totals;
-
 typedef struct ky_run_state {
     ky_mode mode;
     const char *directory;
@@ -42,7 +51,6 @@ typedef struct ky_run_state {
     size_t range_count;
     int verifies;
     ky_tolerance tolerance;
-    ky_totals *totals;
     const uint64_t *epoch; /* changes with a fork */
 } ky_run_state;
 
@@ -51,12 +59,11 @@ extern KY_HIDDEN ky_run_state ky_run;
 /* Call it first, and from one thread; later calls are harmless. After KY_OFF call nothing else. */
 KY_HIDDEN ky_mode ky_run_open(void);
 
-/* A value of Hooks.settings in capture/program.py, or NULL. */
+/* A value of Hooks.settings, or NULL. Of a list it is the first item. */
 KY_HIDDEN const char *ky_run_setting(const char *key);
 KY_HIDDEN uint64_t ky_run_number(const char *key);
-
-/* Whether --kernel matches. Too slow for every launch: remember the answer. */
-KY_HIDDEN int ky_run_matches(const char *name);
+/* Whether any of a setting's shell patterns matches. Too slow for every launch: remember the answer. */
+KY_HIDDEN int ky_run_any_matches(const char *setting, const char *name);
 
 /* Whether --launches has this id. */
 static inline int ky_run_chooses(uint64_t id) { return ky_match_id(ky_run.ranges, ky_run.range_count, id); }
@@ -86,21 +93,23 @@ enum { KY_THIS_THREAD = 0, KY_FIRST_QUEUE = 1 << 30 };
 /* Adds a counted launch's time, in ky_nanoseconds(). It touches no vector register's upper half. */
 KY_HIDDEN void ky_run_time(const ky_kernel *kernel, uint64_t id, uint64_t start, uint64_t end, uint32_t track);
 
-/* Tells the command something. Equal notes are shown once. The kinds:
+/* Tells the command something. Equal notes are sent once. The kinds:
  *   "notice"  is shown at once;
  *   "error"   is shown at once, and makes the command fail;
  *   "name"    is a kernel that the program has, for suggestions when nothing matches.
  * Any other kind is kept for the runtime's own `explain`. */
 KY_HIDDEN void ky_run_note(const char *kind, const char *format, ...) __attribute__((format(printf, 2, 3)));
 
-/* For --verify: compares one output and returns whether it differs. The differences of a kernel's
- * first differing launch are reported. Call ky_run_verified once after a launch's last output. */
-KY_HIDDEN int ky_run_differs(const ky_kernel *kernel, uint64_t id, const char *name, const ky_operands *operands,
-                             size_t rank, const int64_t *shape);
-KY_HIDDEN void ky_run_verified(const ky_kernel *kernel, int differs);
+/* Starts a JSON object about a kernel, to which the caller adds members. The next two end and free it. */
+KY_HIDDEN ky_text ky_run_message(const char *kind, const ky_kernel *kernel);
+KY_HIDDEN void ky_run_send(ky_text *message);
+/* For a message of the kind "question". Only the first to ask waits. NULL if no answer can come. */
+KY_HIDDEN const ky_answer *ky_run_ask(ky_text *question);
 
-/* One lock for rare work, which a fork leaves open. Do not call ky_run_count while holding it. */
-KY_HIDDEN void ky_run_lock(void);
-KY_HIDDEN void ky_run_unlock(void);
+/* Floats cross as their bits, since the program's locale decides how libc spells them. */
+typedef union ky_float_bits {
+    double value;
+    uint64_t bits;
+} ky_float_bits;
 
 #endif

@@ -2,6 +2,7 @@
 #define _GNU_SOURCE
 #include <string.h>
 
+#include "../core/float_mode.h"
 #include "blocks.h"
 
 enum { MAX_DEPTH = 40 };
@@ -11,10 +12,9 @@ static ky_array array_of(const ky_reach *block) {
                       0,           (uintptr_t)block->data};
 }
 
-static void add_value(ky_text *to, const ky_blocks *blocks, const ky_type *type, const char *at, int depth);
+static void add_value(ky_text *to, ky_blocks *blocks, const ky_type *type, const char *at, int depth);
 
-static void add_list(ky_text *to, const ky_blocks *blocks, const ky_type *item, const char *at, size_t count,
-                     int depth) {
+static void add_list(ky_text *to, ky_blocks *blocks, const ky_type *item, const char *at, size_t count, int depth) {
     ky_text_append(to, "[", 1);
     for (size_t i = 0; i < count; i++) {
         ky_text_separate(to);
@@ -23,7 +23,7 @@ static void add_list(ky_text *to, const ky_blocks *blocks, const ky_type *item, 
     ky_text_append(to, "]", 1);
 }
 
-static void add_struct(ky_text *to, const ky_blocks *blocks, const ky_type *type, const char *at, int depth) {
+static void add_struct(ky_text *to, ky_blocks *blocks, const ky_type *type, const char *at, int depth) {
     ky_text_format(to, "{\"struct\":{");
     for (const ky_member *member = type->members; member < type->members + type->count; member++) {
         ky_text_key(to, member->name);
@@ -32,19 +32,30 @@ static void add_struct(ky_text *to, const ky_blocks *blocks, const ky_type *type
     ky_text_format(to, "}}");
 }
 
-static void add_pointer(ky_text *to, const ky_blocks *blocks, const ky_type *type, const char *at, int depth) {
+/* Each block is taken once, in the order in which they were found, so structs that point to each other end. */
+static const ky_reach *take_block(ky_blocks *blocks, const char *location) {
+    for (ky_reach *block = blocks->all; block < blocks->all + blocks->count; block++) {
+        if (block->is_taken || block->location != location || block->data != ky_pointer_at(location)) continue;
+        block->is_taken = 1;
+        return block;
+    }
+    return NULL;
+}
+
+static void add_pointer(ky_text *to, ky_blocks *blocks, const ky_type *type, const char *at, int depth) {
     const char *data = ky_pointer_at(at);
-    const ky_reach *block = type->kind == KY_POINTER && depth < MAX_DEPTH ? ky_blocks_at(blocks, at) : NULL;
+    const ky_reach *block = type->kind == KY_POINTER && depth < MAX_DEPTH ? take_block(blocks, at) : NULL;
     int64_t length = data && type->kind == KY_TEXT ? ky_text_length(data) : -1;
     if (!data) ky_text_format(to, "null");
     else if (length >= 0) ky_text_quote(to, data, (size_t)length);
     else if (!block) ky_text_format(to, "{\"opaque\":\"pointer %p\"}", (const void *)data);
     else if (block->is_array) ky_value_array(to, block->path);
+    else if (block->is_out && !blocks->has_returned) ky_text_format(to, "{\"struct\":{}}");
     else if (block->is_single) add_struct(to, blocks, block->item, data, depth);
     else add_list(to, blocks, block->item, data, block->count, depth);
 }
 
-static void add_value(ky_text *to, const ky_blocks *blocks, const ky_type *type, const char *at, int depth) {
+static void add_value(ky_text *to, ky_blocks *blocks, const ky_type *type, const char *at, int depth) {
     if (type->kind == KY_NOTHING) ky_text_format(to, "null");
     else if (type->kind == KY_NUMBER) ky_value_bytes(to, type->spelling, 0, at, type->size);
     else if (type->kind == KY_STRUCT) add_struct(to, blocks, type, at, depth);
@@ -54,7 +65,9 @@ static void add_value(ky_text *to, const ky_blocks *blocks, const ky_type *type,
     else add_list(to, blocks, type->item, at, type->count, depth);
 }
 
-static void add_parameter(ky_text *to, const ky_snapshot *snapshot, size_t index) {
+static void add_parameter(ky_text *to, ky_snapshot *snapshot, size_t index) {
+    for (size_t i = 0; i < snapshot->blocks.count; i++)
+        snapshot->blocks.all[i].is_taken = snapshot->blocks.all[i].parameter != index;
     const ky_member *parameter = &snapshot->call.parameters->members[index];
     ky_text_key(to, parameter->name);
     add_value(to, &snapshot->blocks, parameter->type, (const char *)snapshot->call.frame + parameter->offset, 0);
@@ -66,7 +79,8 @@ static void add_gaps(ky_snapshot *snapshot) {
         ky_record_incomplete(&snapshot->record, "%.*s", (int)(end - line), line);
     for (const ky_reach *a = blocks->all; a < blocks->all + blocks->count; a++) {
         for (const ky_reach *b = blocks->all; !a->is_array && b < blocks->all + blocks->count; b++) {
-            if (a == b || !(a->is_written || b->is_written) || !ky_reaches_overlap(a, b)) continue;
+            if (a == b || !(a->is_written || b->is_written) || !ky_ranges_meet(ky_range_of(a), ky_range_of(b)))
+                continue;
             ky_record_incomplete(&snapshot->record, "%s overlaps %s, which a capture keeps only for arrays", a->path,
                                  b->path);
             return;
@@ -79,23 +93,43 @@ int ky_snapshot_start(ky_snapshot *snapshot) {
     ky_site *site = call->site;
     ky_blocks *blocks = &snapshot->blocks;
     ky_record *record = &snapshot->record;
-    ky_blocks_find(blocks, call);
+    ky_blocks_find(blocks, call, 0);
     uint64_t bytes = 0;
-    for (size_t i = 0; i < blocks->count; i++) bytes += blocks->all[i].size << blocks->all[i].is_written;
+    for (size_t i = 0; i < blocks->count; i++)
+        bytes += blocks->all[i].size << (blocks->all[i].is_written && !blocks->all[i].is_out);
     if (!ky_record_begin(record, &site->kernel, call->id, site->kernel.runtime, "host", call->prototype, bytes)) {
         ky_blocks_free(blocks);
         return 0;
     }
+    record->float_mode = ky_float_mode_get();
+    snapshot->earlier = (ky_text){0};
     add_gaps(snapshot);
-    if (!site->is_tvm) ky_text_format(&record->details, "%s", site->watched->known->details);
+    if (!site->is_tvm) ky_text_format(&record->details, "%s", site->known->details);
     ky_library_record(site->library, record);
     for (size_t i = 0; i < call->parameters->count; i++) add_parameter(&record->inputs, snapshot, i);
     for (const ky_reach *block = blocks->all; block < blocks->all + blocks->count; block++) {
         ky_array array = array_of(block);
-        if (block->is_array) ky_record_array_before(record, &array, block->data);
+        if (block->is_array) ky_record_array_before(record, &array, block->is_out ? NULL : block->data);
+        if (block->is_array && block->is_out) ky_text_append(&snapshot->earlier, block->data, block->size);
     }
     ky_record_write(record, 0);
     return 1;
+}
+
+/* Replay then knows how many elements the kernel may leave unwritten. */
+static void count_unchanged(ky_snapshot *snapshot) {
+    const char *earlier = snapshot->earlier.data;
+    const ky_blocks *blocks = &snapshot->blocks;
+    for (const ky_reach *block = blocks->all; !snapshot->earlier.failed && block < blocks->all + blocks->count;
+         block++) {
+        if (!block->is_array || !block->is_out) continue;
+        size_t count = 0, step = block->item->size;
+        for (size_t at = 0; block->location && at < block->size; at += step)
+            count += (size_t)ky_is_same(earlier + at, block->data + at, step);
+        earlier += block->size;
+        ky_text_key(&snapshot->record.unchanged, block->path);
+        ky_text_format(&snapshot->record.unchanged, "%zu", count);
+    }
 }
 
 static void add_outputs(ky_snapshot *snapshot) {
@@ -104,6 +138,8 @@ static void add_outputs(ky_snapshot *snapshot) {
     for (ky_reach *block = blocks->all; block < blocks->all + blocks->count; block++)
         if ((block->is_written || !block->is_array) && !ky_is_readable(block->data, block->size))
             block->location = NULL; /* the kernel has freed it */
+    blocks->has_returned = 1;
+    count_unchanged(snapshot);
     size_t added = SIZE_MAX;
     for (const ky_reach *block = blocks->all; block < blocks->all + blocks->count; block++) {
         if (!block->is_written || !block->location) continue;
@@ -121,4 +157,5 @@ void ky_snapshot_finish(ky_snapshot *snapshot, const char *error, uint64_t nanos
     ky_record_write(&snapshot->record, 1);
     ky_record_end(&snapshot->record);
     ky_blocks_free(&snapshot->blocks);
+    ky_text_free(&snapshot->earlier);
 }

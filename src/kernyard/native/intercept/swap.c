@@ -1,33 +1,59 @@
-/* Runs the replacement in place of a watched function. */
+/* Runs the replacement in place of a watched function.
+ *
+ * Which replacement that is, and whether it fits, is the command's to say. What is checked here are the
+ * values of each launch. */
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <inttypes.h>
+#include <limits.h>
 #include <stdio.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "../core/extent.h"
-#include "blocks.h"
 #include "guest.h"
+#include "verify.h"
 
-static ky_guest_run_function *run_guest;
 int (*ky_is_in_replacement)(void);
+static const ky_guest_functions *guest;
 
-static ky_guest_run_function *load_guest(void) {
-    static int has_failed;
-    ky_guest_run_function *run = __atomic_load_n(&run_guest, __ATOMIC_ACQUIRE);
-    if (run || has_failed) return run;
-    char message[KY_MESSAGE_SIZE] = "its runtime cannot be opened";
-    void *guest = dlmopen(LM_ID_BASE, ky_run_setting("guest"), RTLD_NOW | RTLD_LOCAL);
-    ky_guest_open_function *open = guest ? (ky_guest_open_function *)dlsym(guest, "ky_guest_open") : NULL;
-    if (!open || open(ky_run_setting("image"), (int)ky_run_number("threads"), message)) {
-        ky_run_note("error", "the replacement cannot be loaded, so the original runs: %s", message);
-        has_failed = 1;
-        return NULL;
+static void *load_symbol(const char *path, const char *name) {
+    void *library = dlmopen(LM_ID_BASE, path, RTLD_NOW | RTLD_LOCAL);
+    return library ? dlsym(library, name) : NULL;
+}
+
+/* The answer is the number of a library of tables in the run's directory, or 0. */
+void ky_swap_ask_about(ky_site *site, void *unused) {
+    (void)unused;
+    ky_text question = ky_run_message("question", &(ky_kernel){.runtime = "c", .name = ""});
+    ky_library_describe(site->library, &question);
+    const ky_answer *answer = ky_run_ask(&question);
+    if (answer && answer->numbers[0]) {
+        char path[PATH_MAX];
+        snprintf(path, sizeof path, "%s/tables-%" PRId64 ".so", ky_run.directory, answer->numbers[0]);
+        ky_is_inside = 1;
+        const ky_hook_tables *tables = load_symbol(path, "ky_tables");
+        ky_is_inside = 0;
+        const ky_watched *watched = tables ? ky_find_watched(tables, site->kernel.name) : NULL;
+        if (watched) site->known = watched->known;
     }
-    ky_is_in_replacement = (ky_guest_is_calling_function *)dlsym(guest, "ky_guest_is_calling");
-    run = (ky_guest_run_function *)dlsym(guest, "ky_guest_run");
-    __atomic_store_n(&run_guest, run, __ATOMIC_RELEASE);
-    return run;
+    __atomic_store_n(&site->has_asked, 1, __ATOMIC_RELEASE);
+}
+
+static ky_module *load(const ky_replacement *replacement) {
+    static int threads;
+    char message[KY_MESSAGE_SIZE];
+    const ky_guest_functions *functions = __atomic_load_n(&guest, __ATOMIC_ACQUIRE);
+    if (!functions && (functions = load_symbol(ky_run_setting("guest"), "ky_guest"))) {
+        threads = (int)ky_run_number("threads");
+        ky_is_in_replacement = functions->is_calling;
+        __atomic_store_n(&guest, functions, __ATOMIC_RELEASE);
+    }
+    ky_module *module = functions ? functions->open(replacement->image, threads, message) : NULL;
+    if (!module)
+        ky_run_note("error", "process %d cannot load the replacement, so the original runs: %s", getpid(),
+                    functions ? message : "it cannot open kernyard's cache");
+    return module;
 }
 
 /* Converting arguments */
@@ -38,10 +64,6 @@ static int is_integer(const ky_type *type) {
 
 static int is_real(const ky_type *type) {
     return type->kind == KY_NUMBER && type->dtype.kind == 'f' && (type->size == 4 || type->size == 8);
-}
-
-static int is_address(const ky_type *type) {
-    return type->kind == KY_POINTER || type->kind == KY_TEXT || type->kind == KY_OPAQUE;
 }
 
 static __int128 read_integer(const ky_type *type, const void *at) {
@@ -57,7 +79,7 @@ static const char *write_integer(const ky_type *type, __int128 value, void *slot
     return value >= limit || value < (is_signed ? -limit : 0) ? "is outside the range of its type" : NULL;
 }
 
-/* Returns what is wrong, if anything. C functions have been checked beforehand, and TVM's have not. */
+/* Returns what is wrong with the value, if anything. */
 static const char *convert(const ky_type *from, const void *value, const ky_type *to, void *slot) {
     if (is_integer(from) && is_integer(to)) return write_integer(to, read_integer(from, value), slot);
     if (is_real(to) && (is_integer(from) || (is_real(from) && from->size != to->size))) {
@@ -66,39 +88,46 @@ static const char *convert(const ky_type *from, const void *value, const ky_type
         memcpy(slot, to->size == sizeof wide ? (void *)&wide : &narrow, to->size);
         return NULL;
     }
-    int is_same = from->kind == to->kind && from->size == to->size && from->dtype.kind == to->dtype.kind;
-    if (!is_same && !(is_address(from) && is_address(to))) return "is of another kind";
     memcpy(slot, value, to->size);
     return NULL;
 }
 
-static const ky_replacement *choose(const ky_site *site) {
-    if (!site->is_tvm) return site->watched->known->replacement;
-    const ky_replacement *chosen = NULL;
-    for (size_t i = 0; i < ky_tables.replacement_count; i++) {
-        const ky_replacement *it = ky_tables.replacements[i];
-        if (!strcmp(it->name, site->kernel.name)) return it;
-        if (it->is_default) chosen = it;
-    }
-    return chosen;
+/* A replacement, and for an entry of TVM the position of the argument that each of its parameters gets.
+ * TVM passes no sizes, so a negative number stands for one: ~0 for 0, and so on. */
+typedef struct {
+    const ky_replacement *replacement;
+    const int64_t *arguments;
+} pairing;
+
+static const char *kind_of(const ky_member *argument) {
+    if (argument->shape) return argument->type->item->spelling;
+    return argument->type->spelling ? argument->type->spelling : argument->type->is_written ? "object" : "handle";
 }
 
-/* TVM passes no sizes, so they may come from the tensors: as match_tensors in capture/adapt.py.
- * Gives each of the replacement's parameters its argument, or NULL for such a size. */
-static int pair(const ky_type *given, const ky_type *wanted, const ky_member **arguments) {
-    for (int skips_all_sizes = 0; skips_all_sizes < 2; skips_all_sizes++) {
-        size_t next = 0, i = 0;
-        for (; i < wanted->count; i++) {
-            const ky_member *parameter = &wanted->members[i];
-            int is_skipped = parameter->size_of && (skips_all_sizes || next == given->count);
-            if (!is_skipped &&
-                (next == given->count || is_address(given->members[next].type) != is_address(parameter->type)))
-                break;
-            arguments[i] = is_skipped ? NULL : &given->members[next++];
-        }
-        if (i == wanted->count && next == given->count) return 1;
+/* An entry of TVM has no signature but its arguments, so the command is asked about each set of their kinds and shapes.
+ * It answers with the replacement's place in the tables, from 1, and then the arguments. */
+static pairing pair(const ky_invocation *call) {
+    if (!call->site->is_tvm) return (pairing){call->site->known->replacement, NULL};
+    ky_text question = ky_run_message("question", &call->site->kernel);
+    ky_text_key(&question, "prototype");
+    ky_text_quote(&question, call->prototype, strlen(call->prototype));
+    ky_text_format(&question, ",\"arguments\":[");
+    for (size_t i = 0; i < call->parameters->count; i++) {
+        const ky_member *it = &call->parameters->members[i];
+        ky_text_format(&question, "%s[\"%s\",\"%s\",%s", i ? "," : "", it->name, kind_of(it), it->shape ? "[" : "null");
+        for (size_t d = 0; d < it->rank; d++) ky_text_format(&question, "%s%" PRId64, d ? "," : "", it->shape[d]);
+        ky_text_format(&question, it->shape ? "]]" : "]");
     }
-    return 0;
+    ky_text_append(&question, "]", 1);
+    const ky_answer *answer = ky_run_ask(&question);
+    size_t index = answer ? (size_t)answer->numbers[0] - 1 : SIZE_MAX;
+    return index < ky_tables.replacement_count ? (pairing){ky_tables.replacements[index], answer->numbers + 1}
+                                               : (pairing){NULL, NULL};
+}
+
+static const ky_member *argument_for(const ky_invocation *call, pairing paired, size_t parameter) {
+    size_t index = paired.arguments ? (size_t)paired.arguments[parameter] : parameter;
+    return index < call->parameters->count ? &call->parameters->members[index] : NULL;
 }
 
 static int64_t count_of(const ky_member *tensor) {
@@ -107,18 +136,9 @@ static int64_t count_of(const ky_member *tensor) {
     return count;
 }
 
-static const char *infer_size(const ky_member *parameter, const ky_member *array, const ky_member *tensor, void *slot) {
-    if (!tensor || !tensor->shape || (array->rank > 1 && array->rank != tensor->rank))
-        return "follows from no tensor's shape";
-    return write_integer(parameter->type, array->rank > 1 ? tensor->shape[parameter->axis] : count_of(tensor), slot);
-}
-
+/* Its extents may name integers that the launch passes. */
 static const char *check_tensor(const ky_member *tensor, const ky_member *parameter, const ky_slot *frame) {
-    if (tensor->type->kind == KY_OPAQUE && tensor->type->is_written) return "is no compact tensor in the CPU's memory";
-    if (!tensor->shape || parameter->type->kind != KY_POINTER || parameter->type->item->kind != KY_NUMBER) return NULL;
-    const ky_type *item = parameter->type->item;
-    if (item->dtype.kind != tensor->type->item->dtype.kind || item->size != tensor->type->item->size)
-        return "has another dtype than the tensor";
+    if (!tensor || !tensor->shape) return NULL;
     int64_t needed = 1;
     for (size_t i = 0; i < parameter->rank; i++) {
         int64_t length = ky_extent_follow(parameter->extents[i], frame, ky_is_readable);
@@ -135,56 +155,57 @@ static int refuse(const ky_invocation *call, const char *subject, const char *pr
     return 0;
 }
 
-static int fill_frame(const ky_invocation *call, const ky_type *wanted, ky_slot *frame) {
-    const ky_member *arguments[KY_MAX_PARAMETERS];
-    if (!pair(call->parameters, wanted, arguments))
-        return refuse(call, "the replacement's parameters do not match", call->prototype);
+static int fill_frame(const ky_invocation *call, pairing paired, ky_slot *frame) {
+    const ky_type *wanted = paired.replacement->parameters;
     for (size_t i = 0; i < wanted->count; i++) {
-        const ky_member *parameter = &wanted->members[i], *argument = arguments[i];
+        const ky_member *parameter = &wanted->members[i], *argument = argument_for(call, paired, i);
         char *slot = (char *)frame + parameter->offset;
-        size_t array = parameter->size_of - 1;
         const char *problem =
             argument ? convert(argument->type, (char *)call->frame + argument->offset, parameter->type, slot)
-                     : infer_size(parameter, &wanted->members[array], arguments[array], slot);
+                     : write_integer(parameter->type, ~paired.arguments[i], slot);
         if (problem) return refuse(call, parameter->name, problem);
     }
     for (size_t i = 0; call->site->is_tvm && i < wanted->count; i++) {
-        const char *problem = arguments[i] ? check_tensor(arguments[i], &wanted->members[i], frame) : NULL;
+        const char *problem = check_tensor(argument_for(call, paired, i), &wanted->members[i], frame);
         if (problem) return refuse(call, wanted->members[i].name, problem);
     }
     return 1;
 }
 
-static int replace(ky_invocation *call, const ky_registers *registers, const ky_replacement *replacement) {
-    ky_slot frame[replacement->slot_count + 1];
-    memset(frame, 0, sizeof frame);
-    ky_guest_run_function *run = fill_frame(call, replacement->parameters, frame) ? load_guest() : NULL;
-    if (!run) return 0;
-
-    ky_reference reference;
-    int has_reference = ky_run.verifies && ky_reference_run(&reference, call, registers);
+/* Leaves the result in the frame of `call`. */
+static void run(ky_invocation *call, const ky_replacement *replacement, ky_module *module, ky_slot *frame) {
     char message[KY_MESSAGE_SIZE];
     ky_increment(&call->site->kernel.tally->handled); /* first, as it may never return */
-    const char *problem = run(replacement->number, frame, message) ? message : NULL;
+    const char *problem = guest->run(module, replacement->number, frame, message) ? message : NULL;
     if (call->site->is_tvm) ky_tvm_convert_result(call, replacement->result, frame);
     else if (convert(replacement->result, frame, call->result, call->frame) && !problem)
         problem = "its result is outside the range of the original's";
     if (problem)
         ky_run_note("error", "the replacement failed in launch %" PRIu64 " of %s: %s", call->id,
                     call->site->kernel.name, problem);
-    if (has_reference) ky_reference_compare(&reference, call);
-    if (ky_run.verifies) ky_reference_free(&reference);
+}
+
+static int replace(ky_invocation *call, const ky_registers *registers, pairing paired) {
+    ky_slot frame[paired.replacement->slot_count + 1];
+    memset(frame, 0, sizeof frame);
+    ky_module *module = fill_frame(call, paired, frame) ? load(paired.replacement) : NULL;
+    if (!module) return 0;
+    ky_verification verification;
+    if (ky_run.verifies && ky_verification_start(&verification, call, registers)) {
+        fill_frame(&verification.call, paired, frame);
+        run(&verification.call, paired.replacement, module, frame);
+        ky_verification_finish(&verification, call);
+    } else {
+        run(call, paired.replacement, module, frame);
+    }
     return 1;
 }
 
 int ky_swap(ky_invocation *call, const ky_registers *registers) {
-    const ky_replacement *replacement = choose(call->site);
-    if (!replacement) {
-        ky_run_note("notice", "%s is left alone: the replacement has no kernel of that name", call->site->kernel.name);
-        return 0;
-    }
+    pairing paired = pair(call);
+    if (!paired.replacement) return 0;
     ky_is_inside = 1; /* so a replacement can call the function that it replaces */
-    int is_replaced = replace(call, registers, replacement);
+    int is_replaced = replace(call, registers, paired);
     ky_is_inside = 0;
     return is_replaced;
 }

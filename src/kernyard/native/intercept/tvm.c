@@ -151,7 +151,7 @@ void ky_tvm_convert_result(ky_invocation *call, const ky_type *type, const void 
     ky_tvm_read_result(call, &any);
 }
 
-int ky_tvm_call_original(const ky_invocation *call, const ky_registers *registers, ky_slot *frame) {
+int ky_tvm_call_original(ky_invocation *call, const ky_registers *registers) {
     size_t count = call->parameters->count;
     ky_tvm_any arguments[count + 1], result = {0};
     ky_tvm_tensor tensors[count + 1];
@@ -159,11 +159,11 @@ int ky_tvm_call_original(const ky_invocation *call, const ky_registers *register
         arguments[i] = ((const ky_tvm_any *)registers->rsi)[i];
         if (!call->parameters->members[i].shape) continue;
         tensors[i] = *tensor_of(&arguments[i]);
-        tensors[i].data = (void *)frame[RESULT_SLOTS + i];
+        tensors[i].data = (void *)call->frame[RESULT_SLOTS + i];
         tensors[i].byte_offset = 0;
         arguments[i] = (ky_tvm_any){.type = KY_TVM_TENSOR, .pointer = &tensors[i]};
     }
     int status = ((ky_tvm_entry *)call->site->original)((void *)registers->rdi, arguments, (int32_t)count, &result);
-    memcpy(frame, &result, sizeof result);
+    ky_tvm_read_result(call, &result);
     return status;
 }

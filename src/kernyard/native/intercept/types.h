@@ -1,4 +1,4 @@
-/* Signatures as the hooks know them. capture/hook_table.py generates the tables. */
+/* Signatures as the hooks know them. intercept/hook_table.py generates the tables. */
 #ifndef KY_TYPES_H
 #define KY_TYPES_H
 
@@ -36,17 +36,19 @@ struct ky_member {
     size_t rank;
     const int64_t *const *extents;
     const int64_t *shape;
-    /* Of an integer that is by itself an extent: that array's index plus one, and the axis. */
-    uint32_t size_of, axis;
+    int is_out; /* KY_OUT */
 };
 
-/* A kernel of the image that --with names. */
+static inline int ky_is_address(const ky_type *type) {
+    return type->kind == KY_POINTER || type->kind == KY_TEXT || type->kind == KY_OPAQUE;
+}
+
+/* A kernel of an image that --with names. */
 typedef struct ky_replacement {
-    const char *name;
+    const char *image;
     uint32_t number; /* of the export */
     uint32_t slot_count;
     const ky_type *parameters, *result;
-    int is_default;
 } ky_replacement;
 
 /* A C function whose signature is known. */
@@ -63,16 +65,16 @@ typedef struct ky_known {
 /* A symbol that --kernel matches by one of its names. */
 typedef struct ky_watched {
     const char *symbol;
-    const ky_known *known; /* NULL for trace, and if there is a problem */
-    const char *problem;
+    const ky_known *known; /* NULL if its launches can only be counted */
 } ky_watched;
 
 typedef struct ky_hook_tables {
     size_t watched_count, replacement_count;
     const ky_watched *watched;                 /* sorted */
-    const ky_replacement *const *replacements; /* for TVM's entries, which choose theirs when called */
+    const ky_replacement *const *replacements; /* those that the command may choose for an entry of TVM */
 } ky_hook_tables;
 
-extern KY_HIDDEN const ky_hook_tables ky_tables;
+/* The hook library has one, and so has each library that the command makes for an answer. */
+extern __attribute__((visibility("protected"))) const ky_hook_tables ky_tables;
 
 #endif

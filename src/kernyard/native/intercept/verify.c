@@ -1,146 +1,249 @@
-/* --verify: runs the original on a copy of all that the arguments reach, and compares afterwards. */
-#include <inttypes.h>
-#include <stdio.h>
+#include "verify.h"
+
 #include <string.h>
 #include <xmmintrin.h>
 
-#include "blocks.h"
+enum { PAGE = 4096, MASK_ALL_EXCEPTIONS = 0x1f80, POISON = 0xa5 };
 
-enum { ALIGNMENT = 64, MASK_ALL_EXCEPTIONS = 0x1f80 };
+static size_t whole_pages(size_t size) { return (size + PAGE - 1) & -(size_t)PAGE; }
 
-/* The range of a block together with all that overlap it, directly or through others. */
-static ky_reach span_of(const ky_blocks *blocks, const ky_reach *block) {
-    ky_reach span = {.data = block->data, .size = block->size};
-    for (size_t size = SIZE_MAX; size != span.size;) {
-        size = span.size;
-        for (const ky_reach *other = blocks->all; other < blocks->all + blocks->count; other++) {
-            if (!ky_reaches_overlap(&span, other)) continue;
-            char *end = span.data + span.size, *other_end = other->data + other->size;
-            if (other->data < span.data) span.data = other->data;
-            span.size = (size_t)((end > other_end ? end : other_end) - span.data);
-        }
-    }
-    return span;
+/* The two kernels find other patterns in their margins, so results that depend on those differ. */
+static ky_span span_of(const ky_verification *v, size_t block, int copy) {
+    size_t leader = v->leaders[block], size = v->ranges[leader].size;
+    size_t place = v->places[leader] - ((uintptr_t)v->blocks.all[leader].data - v->ranges[leader].start);
+    return (ky_span){v->copies[copy] + place, size, ky_margin_for(size), ky_pattern_for(2 * leader + (size_t)copy)};
 }
 
-/* Copies keep their address modulo ALIGNMENT, which kernels may rely on. */
-static char *copy_to(char **free_space, const char *data, size_t size) {
-    char *copy = *free_space + ((uintptr_t)data - (uintptr_t)*free_space) % ALIGNMENT;
-    *free_space = copy + size;
-    return memcpy(copy, data, size);
-}
-
-/* Where the copy of a pointer lies. */
-static char *copy_of_location(const ky_reference *reference, const ky_invocation *call, const char *location) {
-    for (size_t i = 0; i < reference->blocks.count; i++) {
-        const ky_reach *holder = &reference->blocks.all[i];
-        if ((size_t)(location - holder->data) < holder->size) return reference->copies[i] + (location - holder->data);
-    }
-    return (char *)reference->frame + (location - (const char *)call->frame);
-}
-
-static int make_copies(ky_reference *reference, const ky_invocation *call) {
-    const ky_blocks *blocks = &reference->blocks;
-    size_t count = blocks->count, frame_size = call->slot_count * sizeof(ky_slot);
-    size_t total = 2 * count * sizeof(char *) + frame_size + ALIGNMENT;
-    for (size_t i = 0; i < count; i++) total += (blocks->all[i].size + ALIGNMENT) << blocks->all[i].is_written;
-    if (!(reference->copies = ky_text_extend(&reference->memory, total))) return 0;
-    memset(reference->copies, 0, 2 * count * sizeof(char *));
-    reference->before = reference->copies + count;
-    char *free_space = (char *)(reference->before + count);
-    reference->frame = (ky_slot *)(void *)copy_to(&free_space, (const char *)call->frame, frame_size);
-    for (size_t i = 0; i < count; i++) {
-        const ky_reach *block = &blocks->all[i];
-        if (block->is_written) reference->before[i] = copy_to(&free_space, block->data, block->size);
-        if (reference->copies[i]) continue;
-        ky_reach span = span_of(blocks, block);
-        char *copy = copy_to(&free_space, span.data, span.size);
-        for (size_t j = i; j < count; j++)
-            if (j == i || ky_reaches_overlap(&span, &blocks->all[j]))
-                reference->copies[j] = copy + (blocks->all[j].data - span.data);
-    }
-    for (size_t i = 0; i < count; i++)
-        memcpy(copy_of_location(reference, call, blocks->all[i].location), &reference->copies[i], sizeof(char *));
-    return 1;
-}
-
-int ky_reference_run(ky_reference *reference, const ky_invocation *call, const ky_registers *registers) {
-    const ky_site *site = call->site;
-    *reference = (ky_reference){0};
-    ky_blocks_find(&reference->blocks, call);
-    if (reference->blocks.has_written_gap) {
-        const char *gaps = ky_text_string(&reference->blocks.gaps);
-        ky_run_note("error", "%s cannot be verified: %.*s", site->kernel.name, (int)strcspn(gaps, "\n"), gaps);
-        return 0;
-    }
-    if (!make_copies(reference, call)) {
-        ky_run_note("error", "%s cannot be verified: there is no memory for copies of its arrays", site->kernel.name);
-        return 0;
-    }
-    if (!site->is_tvm) {
-        site->watched->known->thunk(site->original, reference->frame);
-    } else if (ky_tvm_call_original(call, registers, reference->frame) != 0) {
-        ky_run_note("error", "%s cannot be verified: the original failed", site->kernel.name);
-        return 0;
-    }
-    return 1;
-}
+/* Pointers */
 
 typedef struct {
-    const ky_invocation *call;
-    const char *expected, *actual, *before;
-    size_t count, stride, rank;
-    const int64_t *shape;
-} comparison;
+    const ky_verification *v;
+    int copy, is_homeward;
+} direction;
 
-/* Compares the part of each item that lies at `offset`. Pointers are passed over. */
-static int differs(const comparison *items, const ky_type *type, size_t offset, const char *path) {
-    char part[KY_PATH_BYTES];
-    int found = 0;
-    if (type->kind == KY_NUMBER) {
-        ky_operands operands = {type->dtype,
-                                items->count,
-                                items->stride,
-                                items->expected + offset,
-                                items->actual + offset,
-                                items->before ? items->before + offset : NULL,
-                                NULL};
-        return ky_run_differs(&items->call->site->kernel, items->call->id, path, &operands, items->rank, items->shape);
+/* A pointer just past a span moves with it, unless another span starts there. */
+static void move_pointer(direction way, char *location) {
+    uintptr_t pointer = (uintptr_t)ky_pointer_at(location), moved = pointer;
+    for (size_t i = 0; i < way.v->blocks.count; i++) {
+        if (way.v->leaders[i] != i) continue;
+        ky_span span = span_of(way.v, i, way.copy);
+        uintptr_t home = way.v->ranges[i].start, away = (uintptr_t)span.data;
+        uintptr_t offset = pointer - (way.is_homeward ? away : home);
+        if (offset <= span.size) moved = (way.is_homeward ? home : away) + offset;
+        if (offset < span.size) break;
     }
-    if (type->kind == KY_ITEMS && !items->rank && type->item->kind == KY_NUMBER) {
-        comparison inner = *items;
-        int64_t length = (int64_t)type->count;
-        inner.count = type->count, inner.stride = type->item->size, inner.rank = 1, inner.shape = &length;
-        return differs(&inner, type->item, offset, path);
-    }
-    for (size_t i = 0; type->kind == KY_STRUCT && i < type->count; i++) {
-        snprintf(part, sizeof part, "%.130s.%.60s", path, type->members[i].name);
-        found |= differs(items, type->members[i].type, offset + type->members[i].offset, part);
-    }
-    for (size_t i = 0; type->kind == KY_ITEMS && i < type->count && !found; i++) {
-        snprintf(part, sizeof part, "%.170s[%zu]", path, i);
-        found |= differs(items, type->item, offset + i * type->item->size, part);
-    }
-    return found;
+    memcpy(location, &moved, sizeof moved);
 }
 
-void ky_reference_compare(const ky_reference *reference, const ky_invocation *call) {
+static void move_pointers(direction way, const ky_type *type, char *at, size_t count) {
+    for (size_t i = 0; !type->spelling && i < count; i++, at += type->size) {
+        if (ky_is_address(type)) move_pointer(way, at);
+        else if (type->kind == KY_ITEMS) move_pointers(way, type->item, at, type->count);
+        for (size_t j = 0; type->kind == KY_STRUCT && j < type->count; j++)
+            move_pointers(way, type->members[j].type, at + type->members[j].offset, 1);
+    }
+}
+
+/* Makes the pointers within a copy point into that copy, or back into the program's memory. */
+static void move_all_pointers(direction way) {
+    const ky_verification *v = way.v;
+    char *frame = v->copies[way.copy];
+    if (way.is_homeward) move_pointers(way, v->call.result, frame + v->call.result_offset, 1);
+    else move_pointers(way, v->call.parameters, frame, 1);
+    for (size_t i = 0; i < v->blocks.count; i++)
+        move_pointers(way, v->blocks.all[i].item, frame + v->places[i], v->blocks.all[i].count);
+}
+
+/* Copies */
+
+/* Spans keep their place within a page, since kernels may rely on their alignment. */
+static size_t lay_out(ky_verification *v) {
+    const ky_reach *blocks = v->blocks.all;
+    size_t count = v->blocks.count, size = v->call.slot_count * sizeof(ky_slot);
+    for (size_t i = 0; i < count; i++) v->ranges[i] = ky_range_of(&blocks[i]);
+    ky_merge_overlaps(v->ranges, v->leaders, count);
+    for (size_t i = 0; i < count; i++) {
+        size_t leader = v->leaders[i], margin = ky_margin_for(v->ranges[i].size);
+        if (leader != i) {
+            v->places[i] = v->places[leader] + (size_t)(blocks[i].data - blocks[leader].data);
+            continue;
+        }
+        size += margin + (v->ranges[i].start - size) % PAGE;
+        v->places[i] = size + ((uintptr_t)blocks[i].data - v->ranges[i].start);
+        size += v->ranges[i].size + margin;
+    }
+    return whole_pages(size);
+}
+
+static int make_copies(ky_verification *v) {
+    size_t count = v->blocks.count + 1;
+    if (!(v->views = ky_text_extend(&v->lists, count * (sizeof(ky_view) + sizeof(ky_range) + 2 * sizeof(size_t)))))
+        return 0;
+    v->ranges = (ky_range *)(void *)(v->views + count);
+    v->leaders = (size_t *)(void *)(v->ranges + count);
+    v->places = v->leaders + count;
+    size_t size = lay_out(v);
+    char *memory = ky_text_extend(&v->memory, KY_COPIES * size);
+    if (!memory) return 0;
+    for (int copy = 0; copy < KY_COPIES; copy++) {
+        v->copies[copy] = memory + (size_t)copy * size;
+        memcpy(v->copies[copy], v->call.frame, v->call.slot_count * sizeof(ky_slot));
+        for (size_t i = 0; i < v->blocks.count; i++) {
+            if (v->leaders[i] != i) continue;
+            ky_span span = span_of(v, i, copy);
+            /* The program's memory is read once, as another thread may be at work between a matrix's rows. */
+            memcpy(span.data, copy == KY_BEFORE ? (char *)v->ranges[i].start : span_of(v, i, KY_BEFORE).data,
+                   span.size);
+            if (copy != KY_BEFORE) ky_fill_margins(span);
+        }
+        if (copy != KY_BEFORE) move_all_pointers((direction){v, copy, 0});
+    }
+    v->call.frame = (ky_slot *)(void *)v->copies[KY_ACTUAL];
+    return 1;
+}
+
+/* KY_OUT. Such an array may hold the right values already, from an earlier launch. So the original gets
+ * it scrambled, which shows the elements that it writes, and the replacement finds poison in those. */
+
+static ky_dtype part_of(const ky_type *item) {
+    if (item->kind != KY_NUMBER) return (ky_dtype){'u', 1};
+    return item->dtype.kind == 'c' ? (ky_dtype){'f', (uint8_t)(item->size / 2)} : item->dtype;
+}
+
+static void scramble(char *to, const char *from, size_t size) {
+    for (size_t i = 0; i < size; i++) to[i] = (char)(from[i] ^ POISON);
+}
+
+static void poison(ky_dtype dtype, char *before, char *expected, char *actual) {
+    char scrambled[16];
+    scramble(scrambled, before, dtype.size);
+    if (ky_is_same(expected, scrambled, dtype.size)) {
+        memcpy(expected, before, dtype.size);
+        return;
+    }
+    int is_float = dtype.kind == 'f' || dtype.kind == 'B';
+    if (is_float && !__builtin_isnan(ky_element_value(dtype, expected))) memset(before, 0xff, dtype.size); /* NaN */
+    else scramble(before, expected, dtype.size);
+    memcpy(actual, before, dtype.size);
+}
+
+/* Bytes that the array shares with another argument are left as they are. */
+static void prepare_outputs(const ky_verification *v, int has_original_run) {
+    const ky_reach *blocks = v->blocks.all;
+    for (size_t i = 0; i < v->blocks.count; i++) {
+        if (!blocks[i].is_out || blocks[i].item->kind != KY_NUMBER) continue;
+        ky_dtype dtype = part_of(blocks[i].item);
+        for (size_t offset = 0; offset < blocks[i].size; offset += dtype.size) {
+            ky_range element = {NULL, (uintptr_t)blocks[i].data + offset, dtype.size};
+            size_t other = 0, at = v->places[i] + offset;
+            while (other < v->blocks.count && (other == i || !ky_ranges_meet(element, ky_range_of(&blocks[other]))))
+                other++;
+            if (other < v->blocks.count) continue;
+            char *before = v->copies[KY_BEFORE] + at, *expected = v->copies[KY_EXPECTED] + at;
+            if (has_original_run) poison(dtype, before, expected, v->copies[KY_ACTUAL] + at);
+            else scramble(expected, before, dtype.size);
+        }
+    }
+}
+
+/* The launch */
+
+static void release(ky_verification *v) {
+    ky_blocks_free(&v->blocks);
+    ky_text_free(&v->lists);
+    ky_text_free(&v->memory);
+}
+
+static int give_up(ky_verification *v, const char *reason, const char *detail) {
+    ky_run_note("error", "%s cannot be verified: %s%.*s", v->call.site->kernel.name, reason, (int)strcspn(detail, "\n"),
+                detail);
+    release(v);
+    return 0;
+}
+
+static int run_original(ky_verification *v, const ky_registers *registers) {
+    const ky_site *site = v->call.site;
+    ky_invocation original = v->call;
+    original.frame = (ky_slot *)(void *)v->copies[KY_EXPECTED];
+    if (!site->is_tvm) site->known->thunk(site->original, original.frame);
+    else if (ky_tvm_call_original(&original, registers)) return 0;
+    v->call.result = v->result = original.result;
+    return 1;
+}
+
+int ky_verification_start(ky_verification *v, const ky_invocation *call, const ky_registers *registers) {
+    *v = (ky_verification){.call = *call};
+    ky_blocks_find(&v->blocks, call, 1);
+    if (v->blocks.has_written_gap) return give_up(v, "", ky_text_string(&v->blocks.gaps));
+    if (!make_copies(v)) return give_up(v, "there is no memory for copies of its arrays", "");
     unsigned flags = _mm_getcsr(); /* programs such as NumPy look at them after a kernel */
+    prepare_outputs(v, 0);
+    int has_run = run_original(v, registers);
     _mm_setcsr(MASK_ALL_EXCEPTIONS);
-    comparison result = {
-        call, (const char *)reference->frame, (const char *)call->frame, NULL, 1, call->result->size, 0, NULL};
-    int found = differs(&result, call->result, call->result_offset, "result");
-    for (size_t i = 0; i < reference->blocks.count; i++) {
-        const ky_reach *block = &reference->blocks.all[i];
-        comparison items = {call,         reference->copies[i], block->data, reference->before[i],
-                            block->count, block->item->size,    block->rank, block->shape};
-        found |= differs(&items, block->item, 0, block->path);
-    }
-    ky_run_verified(&call->site->kernel, found);
+    prepare_outputs(v, 1);
     _mm_setcsr(flags);
+    if (!has_run) return give_up(v, "the original failed", "");
+    for (size_t i = 0; i < v->blocks.count; i++) {
+        ky_span span = span_of(v, i, KY_EXPECTED);
+        if (v->leaders[i] == i && !(ky_is_margin_intact(span, 0) && ky_is_margin_intact(span, 1)))
+            return give_up(v, "check its signature, since the original writes outside ", v->blocks.all[i].path);
+    }
+    move_all_pointers((direction){v, KY_EXPECTED, 1});
+    return 1;
 }
 
-void ky_reference_free(ky_reference *reference) {
-    ky_blocks_free(&reference->blocks);
-    ky_text_free(&reference->memory);
+/* Only the elements that have changed, since those between may be another thread's. */
+static void hand_over(const ky_view *view, char *to) {
+    size_t unit = part_of(view->item).size, size = view->count * view->item->size;
+    for (size_t at = 0, start = 0; at <= size; at += unit) {
+        if (at < size && !ky_is_same(view->actual + at, view->before + at, unit)) continue;
+        if (at > start) memcpy(to + start, view->actual + start, at - start);
+        start = at + unit;
+    }
+}
+
+static ky_view view_of(const ky_verification *v, size_t index) {
+    const ky_reach *block = &v->blocks.all[index];
+    size_t at = v->places[index];
+    return (ky_view){.name = block->path,
+                     .item = block->item,
+                     .count = block->count,
+                     .rank = block->rank,
+                     .shape = block->shape,
+                     .is_written = block->is_written,
+                     .before = v->copies[KY_BEFORE] + at,
+                     .expected = v->copies[KY_EXPECTED] + at,
+                     .actual = v->copies[KY_ACTUAL] + at,
+                     .span = span_of(v, index, KY_ACTUAL),
+                     .origin = block->data};
+}
+
+void ky_verification_finish(ky_verification *v, ky_invocation *call) {
+    unsigned flags = _mm_getcsr();
+    _mm_setcsr(MASK_ALL_EXCEPTIONS);
+    move_all_pointers((direction){v, KY_ACTUAL, 1});
+    size_t at = call->result_offset;
+    memcpy(call->frame, v->call.frame, at + (call->site->is_tvm ? sizeof(ky_slot) : call->result->size));
+    if (v->call.result != v->result) { /* an entry of TVM returns a value of any kind */
+        char *actual = v->copies[KY_ACTUAL] + at;
+        if (v->call.result->size && v->result->dtype.kind == 'f')
+            memcpy(actual, &(double){ky_element_value(v->call.result->dtype, actual)}, sizeof(double));
+        else if (!v->call.result->size) scramble(actual, v->copies[KY_EXPECTED] + at, v->result->size);
+    }
+    v->views[0] = (ky_view){.name = "return",
+                            .item = v->result,
+                            .count = 1,
+                            .is_written = 1,
+                            .expected = v->copies[KY_EXPECTED] + at,
+                            .actual = v->copies[KY_ACTUAL] + at};
+    for (size_t i = 0; i < v->blocks.count; i++) {
+        const ky_reach *block = &v->blocks.all[i];
+        ky_view *view = &v->views[1 + i];
+        *view = view_of(v, i);
+        /* The original shows whether a const that it was declared with is true. */
+        if (block->is_written || memcmp(view->expected, view->before, block->size)) hand_over(view, block->data);
+    }
+    ky_judge(&call->site->kernel, call->id, v->views, 1 + v->blocks.count);
+    _mm_setcsr(flags);
+    release(v);
 }

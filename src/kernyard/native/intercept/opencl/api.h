@@ -176,6 +176,7 @@ typedef void (*ky_cl_built)(cl_program, void *);
     X(99, cl_program, LinkProgram, cl_context, KY_CL_DEVICES, const char *, cl_uint, const cl_program *, ky_cl_built,  \
       void *, cl_int *)                                                                                                \
     X(101, cl_int, GetKernelArgInfo, cl_kernel, cl_uint, KY_CL_INFO)                                                   \
+    X(102, cl_int, EnqueueFillBuffer, cl_command_queue, cl_mem, const void *, size_t, size_t, size_t, KY_CL_WAIT)      \
     X(105, cl_int, EnqueueMarkerWithWaitList, cl_command_queue, KY_CL_WAIT)                                            \
     X(107, void *, GetExtensionFunctionAddressForPlatform, cl_platform_id, const char *)                               \
     X(108, cl_mem, CreateFromGLTexture, cl_context, cl_ulong, cl_uint, cl_int, cl_uint, cl_int *)                      \
@@ -186,6 +187,7 @@ typedef void (*ky_cl_built)(cl_program, void *);
     X(128, cl_int, EnqueueSVMFree, cl_command_queue, cl_uint, void **,                                                 \
       void (*)(cl_command_queue, cl_uint, void **, void *), void *, KY_CL_WAIT)                                        \
     X(129, cl_int, EnqueueSVMMemcpy, cl_command_queue, cl_uint, void *, const void *, size_t, KY_CL_WAIT)              \
+    X(130, cl_int, EnqueueSVMMemFill, cl_command_queue, void *, const void *, size_t, size_t, KY_CL_WAIT)              \
     X(133, cl_sampler, CreateSamplerWithProperties, cl_context, const cl_ulong *, cl_int *)                            \
     X(134, cl_int, SetKernelArgSVMPointer, cl_kernel, cl_uint, const void *)                                           \
     X(135, cl_int, SetKernelExecInfo, cl_kernel, cl_uint, size_t, const void *)                                        \

@@ -31,11 +31,6 @@ typedef struct {
     const char *name;
 } capture;
 
-static void add_string(ky_text *to, const char *key, const char *value) {
-    ky_text_key(to, key);
-    ky_text_quote(to, value, strlen(value));
-}
-
 static void drop_stored(ky_cl_memo *memo) {
     free(((stored_program *)memo)->units);
     free(((stored_program *)memo)->details);
@@ -49,11 +44,11 @@ static void describe_unit(ky_text *to, const ky_cl_unit *unit) {
         ky_text_format(to, "[%u,%zu,%llu]", constant->id, constant->size, (unsigned long long)constant->value);
     }
     ky_text_format(to, "]");
-    add_string(to, "options", unit->options);
+    ky_text_member(to, "options", unit->options);
     ky_text_format(to, "}");
 }
 
-/* NULL if a file cannot be written, which stops the capture. */
+/* NULL if a file cannot be written. */
 static stored_program *store_program(const ky_cl_launch *launch) {
     static const char *const roles[] = {"source", "binary", "il", "built-in"}, *const suffixes[] = {"cl", "clbin",
                                                                                                     "spv", "txt"};
@@ -79,7 +74,7 @@ static stored_program *store_program(const ky_cl_launch *launch) {
     ky_text_format(&details, "\"home\":%zu,\"units\":[", home);
     for (size_t i = 0; i < stored->count; i++) describe_unit(&details, &program->units[i]);
     ky_text_format(&details, "]");
-    if (program->link_options) add_string(&details, "link_options", program->link_options);
+    if (program->link_options) ky_text_member(&details, "link_options", program->link_options);
     if (!details.failed) stored->details = ky_cl_copy(details.data, details.size);
     ky_text_free(&details);
     return stored->details ? stored : NULL;
@@ -148,7 +143,6 @@ static void add_value(ky_text *to, const ky_cl_operand *operand, const ky_cl_par
 }
 
 static void add_details(capture *c) {
-    static const char *const kinds[] = {"value", "null", "local", "sampler", "buffer", "svm", "image", "opaque"};
     static const char *const size_names[] = {"global_size", "local_size", "global_offset"};
     ky_text *to = &c->record.details;
     ky_text_format(to, "%s,\"parameters\":[", c->program->details);
@@ -157,8 +151,8 @@ static void add_details(capture *c) {
         const ky_cl_parameter *parameter = &c->parameters->each[i];
         const ky_cl_block *block = &c->operands.blocks[operand->kind == KY_CL_IMAGE ? operand->block : 0];
         ky_text_separate(to);
-        ky_text_format(to, "{\"kind\":\"%s\"", kinds[operand->kind]);
-        if (parameter->item) add_string(to, "item", parameter->item);
+        ky_text_format(to, "{\"kind\":\"%s\"", ky_cl_name_of_kind(operand->kind));
+        if (parameter->item) ky_text_member(to, "item", parameter->item);
         if (operand->kind == KY_CL_IMAGE)
             ky_text_format(to, ",\"image\":[%u,%u,%u]", block->image_type, block->format.image_channel_order,
                            block->format.image_channel_data_type);
@@ -218,10 +212,12 @@ static void write_launch(capture *c) {
 
 static void finish(ky_cl_job *job) {
     capture *c = (capture *)job;
-    const char *failure = job->failure;
-    if (!failure && job->status && !c->has_inputs) failure = "it failed, or so did a command that it waited for";
-    if (failure && !job->is_refused) ky_run_note("notice", "a launch of %s is not captured: %s", c->name, failure);
-    if (failure || job->is_refused) ky_writer_discard(&c->record.writer);
+    int has_run = !job->is_refused && (!job->status || c->has_inputs || job->failure);
+    if (!has_run) ky_increment(&c->record.kernel->tally->unrun);
+    if (!has_run && !job->is_refused)
+        ky_run_note("notice", "a launch of %s is not captured: a command that it waited for failed", c->name);
+    if (has_run && job->failure) ky_run_note("notice", "a launch of %s is not captured: %s", c->name, job->failure);
+    if (!has_run || job->failure) ky_record_discard(&c->record);
     else write_launch(c);
     ky_record_end(&c->record);
     ky_cl_free_operands(&c->operands);
@@ -244,8 +240,14 @@ static int begin_record(capture *c, const ky_cl_launch *launch) {
     return has_begun;
 }
 
+static void read_blocks(capture *c, int is_after) {
+    for (const ky_cl_block *block = c->operands.blocks; block < c->operands.blocks + c->operands.block_count; block++)
+        if (block->is_written || !is_after)
+            ky_cl_job_read(&c->job, block, (is_after ? c->operands.size : 0) + block->place);
+}
+
 cl_int ky_cl_capture(const ky_cl_launch *launch) {
-    stored_program *program = ky_record_is_stopped() ? NULL : store_program(launch);
+    stored_program *program = ky_record_admits(launch->kernel->named) ? store_program(launch) : NULL;
     if (!program) return ky_cl_pass_on(launch, launch->handle);
     capture *c = ky_cl_allocate(sizeof *c);
     c->name = launch->kernel->named->name, c->program = program, c->rank = launch->rank;
@@ -265,11 +267,11 @@ cl_int ky_cl_capture(const ky_cl_launch *launch) {
     ky_cl_job *job = &c->job;
     job->checkpoint = write_inputs, job->finish = finish;
     ky_cl_job_start(job, launch, 2 * c->operands.size);
-    ky_cl_job_read_all(job, &c->operands, c->operands.blocks, 0, 0);
+    read_blocks(c, 0);
     /* On the CPU a kernel can take the process down, and on a GPU its context. */
     ky_cl_job_pause(job);
     cl_int status = ky_cl_job_run(job, launch->handle);
-    if (!status) ky_cl_job_read_all(job, &c->operands, c->operands.blocks, 1, 1);
+    if (!status) read_blocks(c, 1);
     ky_cl_job_end(job, status);
     return status;
 }

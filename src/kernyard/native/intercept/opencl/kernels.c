@@ -20,8 +20,10 @@ static ky_kernel *find_name(const char *name) {
     known_name *known = names;
     while (known && strcmp(known->kernel.name, name)) known = known->next;
     if (!known) {
+        const char *patterns = ky_run_setting("kernel");
+        int matches = !patterns || ky_run_any_matches(patterns, name);
         known = ky_cl_allocate(sizeof *known);
-        *known = (known_name){{.runtime = "opencl", .name = ky_cl_copy_string(name)}, ky_run_matches(name), names};
+        *known = (known_name){{.runtime = "opencl", .name = ky_cl_copy_string(name)}, matches, names};
         names = known;
         ky_run_note("name", "%s", name);
     }

@@ -18,8 +18,10 @@ static pthread_mutex_t launch_lock;
 static __attribute__((noinline)) cl_int handle(ky_cl_launch *launch) {
     if (ky_run.mode == KY_TRACE) return ky_cl_trace(launch);
     int is_valid = launch->is_task || (launch->rank >= 1 && launch->rank <= 3 && launch->global);
-    if (!is_valid || KY_CL_GET(GetCommandQueueInfo, launch->device, launch->queue, CL_QUEUE_DEVICE))
-        return ky_cl_pass_on(launch, launch->handle); /* which runs nothing */
+    if (!is_valid || KY_CL_GET(GetCommandQueueInfo, launch->device, launch->queue, CL_QUEUE_DEVICE)) {
+        ky_increment(&launch->kernel->named->tally->unrun);
+        return ky_cl_pass_on(launch, launch->handle);
+    }
     pthread_mutex_lock(&launch_lock);
     cl_int status = ky_run.mode == KY_CAPTURE ? ky_cl_capture(launch) : ky_cl_swap(launch);
     pthread_mutex_unlock(&launch_lock);

@@ -3,11 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "../ranges.h"
 #include "memory.h"
-
-static int ranges_meet(uintptr_t a, size_t a_size, uintptr_t b, size_t b_size) {
-    return a < b + b_size && b < a + a_size;
-}
 
 static const char *describe_image(ky_cl_block *block) {
     size_t pixel = 0, height = 0, depth = 0, layers = 0;
@@ -107,49 +104,45 @@ static void resolve_one(ky_cl_operand *operand, ky_cl_block *block, const ky_cl_
     block->is_written = operand->is_written &= ky_cl_has_block(operand);
 }
 
+/* Only blocks of one kind and one object can become one. */
+static ky_range range_of(const ky_cl_block *block) {
+    const void *memory = block->kind == KY_CL_BUFFER ? block->root : block->svm ? (void *)block->svm : block->object;
+    return (ky_range){memory, block->start, block->size};
+}
+
 static int share_memory(const ky_cl_block *a, const ky_cl_block *b) {
-    if (a->root && a->root == b->root) return ranges_meet(a->start, a->size, b->start, b->size);
-    return a->host && b->host && ranges_meet((uintptr_t)a->host, a->size, (uintptr_t)b->host, b->size);
+    if (a->root && ky_ranges_meet((ky_range){a->root, a->start, a->size}, (ky_range){b->root, b->start, b->size}))
+        return 1;
+    return a->host && b->host &&
+           ky_ranges_meet((ky_range){NULL, (uintptr_t)a->host, a->size}, (ky_range){NULL, (uintptr_t)b->host, b->size});
 }
 
-static int can_merge(const ky_cl_block *a, const ky_cl_block *b) {
-    if (a->kind != b->kind) return 0;
-    return a->kind == KY_CL_BUFFER ? a->root == b->root : a->object == b->object && a->svm == b->svm;
-}
-
-/* Until the blocks are numbered, each has the index of an operand, and an unused one has no size. */
-static void merge(ky_cl_operands *operands, size_t into, size_t from) {
-    ky_cl_block *a = &operands->blocks[into], *b = &operands->blocks[from];
-    size_t start = a->start < b->start ? a->start : b->start;
-    size_t end = a->start + a->size > b->start + b->size ? a->start + a->size : b->start + b->size;
-    for (ky_cl_operand *each = operands->each; each < operands->each + operands->count; each++) {
-        if (each->block != into && each->block != from) continue;
-        each->offset += operands->blocks[each->block].start - start;
-        each->block = into;
-    }
-    if (start != a->start || end - start != a->size) a->object = a->root, a->offset = start;
-    if (a->host) a->host -= a->start - start;
-    a->start = start, a->size = end - start;
-    a->is_written |= b->is_written, a->is_hidden |= b->is_hidden;
-    b->size = 0;
-}
-
-static void merge_overlaps(ky_cl_operands *operands) {
+/* Until now each operand has a block of its own, with its index; an unused one has no size. */
+static void merge_blocks(ky_cl_operands *operands) {
     ky_cl_block *blocks = operands->blocks;
+    ky_range ranges[operands->count + 1];
+    size_t leaders[operands->count + 1];
+    for (size_t i = 0; i < operands->count; i++) ranges[i] = range_of(&blocks[i]);
+    ky_merge_overlaps(ranges, leaders, operands->count);
     for (size_t i = 0; i < operands->count; i++)
-        for (size_t j = 0; blocks[i].size && j < i; j++) {
-            if (!blocks[j].size || !share_memory(&blocks[i], &blocks[j])) continue;
-            if (can_merge(&blocks[i], &blocks[j])) merge(operands, i, j);
-            else if (blocks[i].is_written || blocks[j].is_written)
+        for (size_t j = 0; j < i; j++)
+            if (leaders[i] != leaders[j] && (blocks[i].is_written || blocks[j].is_written) &&
+                share_memory(&blocks[i], &blocks[j]))
                 operands->each[i].problem = "shares its memory with an argument that is another object";
-        }
     for (size_t i = 0; i < operands->count; i++) {
-        if (!blocks[i].size) continue;
-        for (size_t j = 0; j < operands->count; j++)
-            if (operands->each[j].block == i) operands->each[j].block = operands->block_count;
-        blocks[i].place = operands->size;
-        operands->size += (blocks[i].size + 63) / 64 * 64;
-        blocks[operands->block_count++] = blocks[i];
+        ky_cl_block own = blocks[i];
+        ky_range span = ranges[leaders[i]];
+        if (!own.size) continue;
+        operands->each[i].offset += own.start - span.start;
+        operands->each[i].block = leaders[i] == i ? operands->block_count++ : operands->each[leaders[i]].block;
+        ky_cl_block *merged = &blocks[operands->each[i].block];
+        if (leaders[i] == i) {
+            *merged = own;
+            if (span.size != own.size) merged->object = own.root, merged->offset = span.start, merged->size = span.size;
+            merged->place = operands->size;
+            operands->size += (span.size + 63) / 64 * 64;
+        }
+        merged->is_written |= own.is_written, merged->is_hidden |= own.is_hidden;
     }
 }
 
@@ -171,10 +164,9 @@ ky_cl_operands ky_cl_resolve(const ky_cl_launch *launch, const ky_cl_parameters 
     operands.blocks = ky_cl_allocate(operands.count * sizeof *operands.blocks);
     for (size_t i = 0; i < operands.count; i++) {
         resolve_one(&operands.each[i], &operands.blocks[i], &launch->kernel->arguments[i], &parameters->each[i]);
-        operands.each[i].block = i;
         if (!ky_cl_has_block(&operands.each[i])) operands.blocks[i].size = 0;
     }
-    merge_overlaps(&operands);
+    merge_blocks(&operands);
     return operands;
 }
 

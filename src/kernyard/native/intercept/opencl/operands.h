@@ -54,6 +54,11 @@ typedef struct ky_cl_operands {
 KY_HIDDEN ky_cl_operands ky_cl_resolve(const ky_cl_launch *launch, const ky_cl_parameters *parameters);
 KY_HIDDEN void ky_cl_free_operands(ky_cl_operands *operands);
 
+static inline const char *ky_cl_name_of_kind(ky_cl_kind kind) {
+    static const char *const names[] = {"value", "null", "local", "sampler", "buffer", "svm", "image", "opaque"};
+    return names[kind];
+}
+
 static inline int ky_cl_has_block(const ky_cl_operand *operand) {
     return operand->kind == KY_CL_BUFFER || operand->kind == KY_CL_SVM || operand->kind == KY_CL_IMAGE;
 }

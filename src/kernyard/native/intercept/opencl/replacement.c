@@ -1,3 +1,5 @@
+/* Only the program can build a replacement, for only it knows its devices and options. The command is told
+ * what came of that, and decides: intercept/opencl.py answers the three questions that are asked here. */
 #include "replacement.h"
 
 #include <pthread.h>
@@ -12,8 +14,10 @@ typedef struct shared_build {
     cl_device_id device;
     const ky_cl_program *linked;
     size_t unit;
+    int32_t number; /* of the replacement */
     char *options;
     cl_program handle; /* NULL if it does not build */
+    ky_text log;
     size_t users;
     struct shared_build *next;
 } shared_build;
@@ -21,29 +25,45 @@ typedef struct shared_build {
 static shared_build *builds;
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* as programs are released on any thread */
 
-static const char *label(void) { return ky_run_setting("opencl_label"); }
+enum { LEFT_ALONE = -1, REFUSED = -2 }; /* answers; all others are from 0 */
 
-static ky_cl_variant read_variant(const ky_cl_launch *launch) {
-    static char *code;
-    size_t size = ky_run_number("opencl_size");
-    FILE *file = code ? NULL : fopen(ky_run_setting("opencl_code"), "rbe");
-    if (file) {
-        code = ky_cl_allocate(size + 1);
-        if (fread(code, 1, size, file) != size) free(code), code = NULL;
-        fclose(file);
-    }
-    size_t home = ky_cl_home_unit(launch->kernel->program, launch->kernel->named->name);
-    return (ky_cl_variant){home, (ky_cl_unit_kind)ky_run_number("opencl_kind"), code, size,
-                           ky_run_setting("opencl_options")};
+static ky_text start_question(const ky_cl_launch *launch, const char *step, int32_t number) {
+    ky_text question = ky_run_message("question", launch->kernel->named);
+    ky_text_format(&question, ",\"step\":\"%s\",\"number\":%d", step, number);
+    return question;
 }
 
-static shared_build *share_build(const ky_cl_launch *launch, const ky_cl_variant *variant) {
+static int32_t ask(ky_text *question) {
+    const ky_answer *answer = ky_run_ask(question);
+    return answer ? (int32_t)answer->numbers[0] : LEFT_ALONE;
+}
+
+static const char *setting_of(const char *what, int32_t number) {
+    char key[64];
+    snprintf(key, sizeof key, "opencl_%s_%d", what, number);
+    const char *value = ky_run_setting(key);
+    return value ? value : "";
+}
+
+/* The caller frees its code, which is NULL if it cannot be read. */
+static ky_cl_variant read_variant(const ky_cl_launch *launch, int32_t number) {
+    size_t size = strtoull(setting_of("size", number), NULL, 10);
+    char *code = ky_cl_allocate(size + 1);
+    FILE *file = fopen(setting_of("code", number), "rbe");
+    if (!file || fread(code, 1, size, file) != size) free(code), code = NULL;
+    if (file) fclose(file);
+    size_t home = ky_cl_home_unit(launch->kernel->program, launch->kernel->named->name);
+    return (ky_cl_variant){home, (ky_cl_unit_kind)atoi(setting_of("kind", number)), code, size,
+                           setting_of("options", number)};
+}
+
+static shared_build *share_build(const ky_cl_launch *launch, int32_t number, const ky_cl_variant *variant) {
     const ky_cl_program *program = launch->kernel->program, *linked = program->link_options ? program : NULL;
     const char *options = program->units[variant->unit].options;
     pthread_mutex_lock(&lock);
     shared_build *build = builds;
     while (build && (build->context != program->context || build->device != launch->device || build->linked != linked ||
-                     build->unit != variant->unit || strcmp(build->options, options)))
+                     build->unit != variant->unit || build->number != number || strcmp(build->options, options)))
         build = build->next;
     if (build) build->users++;
     pthread_mutex_unlock(&lock);
@@ -51,15 +71,19 @@ static shared_build *share_build(const ky_cl_launch *launch, const ky_cl_variant
 
     ky_text log = {0};
     cl_program handle = variant->code ? ky_cl_build_variant(program, launch->device, variant, &log) : NULL;
-    if (!variant->code) ky_run_note("error", "the program's process cannot read the copy of %s in the cache", label());
-    else if (!handle)
-        ky_run_note("error", "%s does not build with the options '%s':\n%.20000s", label(), options,
-                    ky_text_string(&log));
-    ky_text_free(&log);
+    if (!variant->code) ky_text_format(&log, "the program's process cannot read its copy in kernyard's cache");
     build = ky_cl_allocate(sizeof *build);
     pthread_mutex_lock(&lock);
-    *build = (shared_build){program->context,           launch->device, linked, variant->unit,
-                            ky_cl_copy_string(options), handle,         1,      builds};
+    *build = (shared_build){program->context,
+                            launch->device,
+                            linked,
+                            variant->unit,
+                            number,
+                            ky_cl_copy_string(options),
+                            handle,
+                            log,
+                            1,
+                            builds};
     builds = build;
     pthread_mutex_unlock(&lock);
     return build;
@@ -74,6 +98,7 @@ static void leave_build(shared_build *build) {
     pthread_mutex_unlock(&lock);
     if (!is_unused) return;
     if (build->handle) cl.ReleaseProgram(build->handle);
+    ky_text_free(&build->log);
     free(build->options);
     free(build);
 }
@@ -83,76 +108,68 @@ static void drop_replacement(ky_cl_memo *memo) {
     if (replacement->kernel) cl.ReleaseKernel(replacement->kernel);
     if (replacement->twin) cl.ReleaseKernel(replacement->twin);
     ky_cl_free_parameters(&replacement->parameters);
-    leave_build(replacement->build);
+    if (replacement->build) leave_build(replacement->build);
 }
 
-/* The one that --with names, else the one of the same name, else the only one. */
-static cl_kernel pick_kernel(cl_program program, const char *original) {
-    const char *chosen = ky_run_setting("opencl_name"), *wanted = chosen ? chosen : original;
-    char *names = KY_CL_GET_STRING(GetProgramInfo, program, CL_PROGRAM_KERNEL_NAMES);
-    const char *at = names;
-    while (*at && (strcspn(at, ";") != strlen(wanted) || strncmp(at, wanted, strlen(wanted))))
-        at += strcspn(at, ";"), at += *at == ';';
-    const char *name = *at ? wanted : !chosen && *names && !strchr(names, ';') ? names : NULL;
-    cl_kernel kernel = name ? cl.CreateKernel(program, name, NULL) : NULL;
-    if (!kernel)
-        ky_run_note("error", "%s has no kernel %s; pick one with --with FILE:NAME, from: %.2000s", label(), wanted,
-                    names);
+/* Returns the answer: the place of the kernel among the program's names. */
+static int32_t pick_kernel(const ky_cl_launch *launch, const shared_build *build, cl_kernel *kernel) {
+    char *names = build->handle ? KY_CL_GET_STRING(GetProgramInfo, build->handle, CL_PROGRAM_KERNEL_NAMES) : NULL;
+    ky_text question = start_question(launch, "kernel", build->number);
+    ky_text_member(&question, "options", build->options);
+    ky_text_member(&question, names ? "names" : "log", names ? names : ky_text_string(&build->log));
+    int32_t answer = ask(&question);
+    char *rest = NULL, *name = names && answer >= 0 ? strtok_r(names, ";", &rest) : NULL;
+    for (int32_t i = 0; name && i < answer; i++) name = strtok_r(NULL, ";", &rest);
+    *kernel = name ? cl.CreateKernel(build->handle, name, NULL) : NULL;
     free(names);
-    return kernel;
+    return answer >= 0 && !*kernel ? REFUSED : answer;
 }
 
-static int is_global_pointer(const ky_cl_parameter *parameter) {
-    return parameter->is_pointer && parameter->space != CL_KERNEL_ARG_ADDRESS_LOCAL;
+static ky_cl_kind kind_of(const ky_cl_parameter *it) {
+    if (it->is_pointer) return it->space == CL_KERNEL_ARG_ADDRESS_LOCAL ? KY_CL_LOCAL : KY_CL_BUFFER;
+    if (!strcmp(it->type, "sampler_t")) return KY_CL_SAMPLER;
+    if (it->space == CL_KERNEL_ARG_ADDRESS_PRIVATE) return KY_CL_VALUE;
+    return strncmp(it->type, "image", 5) ? KY_CL_OPAQUE : KY_CL_IMAGE;
 }
 
-/* A pointer may go from scalars to vectors of them. The driver checks the size of a struct. */
-static int takes_same(const ky_cl_parameter *old, const ky_cl_parameter *new) {
-    if (old->is_pointer != new->is_pointer || is_global_pointer(old) != is_global_pointer(new)) return 0;
-    if (old->is_pointer) return !is_global_pointer(old) || !old->item || !new->item || old->item == new->item;
-    if (old->item || new->item) return old->item == new->item && old->lanes == new->lanes;
-    int is_object = old->space != CL_KERNEL_ARG_ADDRESS_PRIVATE || new->space != old->space;
-    return !strcmp(old->type, new->type) ||
-           !(is_object || !strcmp(old->type, "sampler_t") || !strcmp(new->type, "sampler_t"));
-}
-
-/* For an original that does not tell its parameters, its arguments are all that there is. */
-static int takes(const ky_cl_parameter *new, const ky_cl_operand *operand) {
-    switch (operand->kind) {
-    case KY_CL_BUFFER:
-    case KY_CL_SVM: return is_global_pointer(new);
-    case KY_CL_LOCAL: return new->is_pointer && (!is_global_pointer(new) || operand->size == sizeof(cl_mem));
-    case KY_CL_IMAGE: return !strncmp(new->type, "image", 5);
-    case KY_CL_SAMPLER: return !strcmp(new->type, "sampler_t");
-    case KY_CL_VALUE:
-        if (is_global_pointer(new))
-            return operand->size == sizeof(cl_mem) && !memcmp(operand->value, &(cl_mem){0}, sizeof(cl_mem));
-        if (new->item && operand->size != new->dtype.size * (new->lanes == 3 ? 4 : new->lanes)) return 0;
-        return new->space == CL_KERNEL_ARG_ADDRESS_PRIVATE && strcmp(new->type, "sampler_t");
-    default: return 1;
+/* Where the driver does not tell the parameters, a launch's `arguments` show what they can, if there are any. */
+static void describe(ky_text *to, const char *key, const char *name, const ky_cl_parameters *parameters,
+                     const ky_cl_operand *arguments) {
+    ky_text prototype = {0};
+    ky_cl_show_prototype(&prototype, name, parameters);
+    ky_text_format(to, ",\"%s\":{", key);
+    ky_text_member(to, "name", name);
+    ky_text_member(to, "text", ky_text_string(&prototype));
+    ky_text_free(&prototype);
+    ky_text_format(to, ",\"parameters\":[");
+    for (cl_uint i = 0; i < parameters->count; i++) {
+        const ky_cl_parameter *it = &parameters->each[i];
+        ky_text_format(to, "%s{", i ? "," : "");
+        ky_text_member(to, "name", it->name);
+        if (parameters->is_known || arguments) {
+            ky_cl_kind kind = parameters->is_known ? kind_of(it) : arguments[i].kind;
+            size_t size = !parameters->is_known ? arguments[i].size
+                          : kind == KY_CL_VALUE ? it->dtype.size * it->lanes
+                                                : 0;
+            ky_text_member(to, "kind", ky_cl_name_of_kind(kind));
+            if (it->item) ky_text_member(to, "item", it->item);
+            if (size && (kind == KY_CL_VALUE || kind == KY_CL_LOCAL)) ky_text_format(to, ",\"size\":%zu", size);
+        }
+        ky_text_format(to, "}");
     }
+    ky_text_format(to, "]}");
 }
 
-static int fits(const ky_cl_launch *launch, const ky_cl_parameters *old, const ky_cl_parameters *new) {
-    ky_cl_operands operands = ky_cl_resolve(launch, old);
-    cl_uint at = 0;
-    while (at < old->count && at < new->count &&
-           (!new->is_known ||
-            (old->is_known ? takes_same(&old->each[at], &new->each[at]) : takes(&new->each[at], &operands.each[at]))))
-        at++;
+static int32_t ask_whether_it_fits(const ky_cl_launch *launch, const ky_cl_parameters *originals,
+                                   const ky_cl_replacement *replacement) {
+    ky_text question = start_question(launch, "fit", replacement->build->number);
+    char *name = KY_CL_GET_STRING(GetKernelInfo, replacement->kernel, CL_KERNEL_FUNCTION_NAME);
+    ky_cl_operands operands = ky_cl_resolve(launch, originals);
+    describe(&question, "original", launch->kernel->named->name, originals, operands.each);
+    describe(&question, "replacement", name, &replacement->parameters, NULL);
     ky_cl_free_operands(&operands);
-    if (at == old->count && at == new->count) return 1;
-    const char *name = launch->kernel->named->name;
-    ky_text text = {0};
-    if (old->count != new->count) ky_text_format(&text, "it has %u parameters, not %u", new->count, old->count);
-    else ky_text_format(&text, "its parameter %s differs", new->each[at].name);
-    ky_text_format(&text, "\n  original:    ");
-    ky_cl_show_prototype(&text, name, old);
-    ky_text_format(&text, "\n  replacement: ");
-    ky_cl_show_prototype(&text, name, new);
-    ky_run_note("error", "%s cannot replace %s: %s", label(), name, ky_text_string(&text));
-    ky_text_free(&text);
-    return 0;
+    free(name);
+    return ask(&question);
 }
 
 ky_cl_replacement *ky_cl_replacement_for(const ky_cl_launch *launch, const ky_cl_parameters *originals) {
@@ -161,12 +178,17 @@ ky_cl_replacement *ky_cl_replacement_for(const ky_cl_launch *launch, const ky_cl
     ky_cl_replacement *replacement = ky_cl_find_memo(program, drop_replacement, launch->device, name);
     if (replacement) return replacement;
     replacement = ky_cl_add_memo(program, drop_replacement, launch->device, name, sizeof *replacement);
-    ky_cl_variant variant = read_variant(launch);
-    replacement->build = share_build(launch, &variant);
-    cl_kernel kernel = replacement->build->handle ? pick_kernel(replacement->build->handle, name) : NULL;
-    if (!kernel) return replacement;
-    ky_cl_read_parameters(&replacement->parameters, program, launch->device, &variant, kernel);
-    if (fits(launch, originals, &replacement->parameters)) replacement->kernel = kernel;
-    else cl.ReleaseKernel(kernel);
+    ky_text question = start_question(launch, "files", 0);
+    int32_t answer = ask(&question);
+    if (answer < 0) return replacement;
+    ky_cl_variant variant = read_variant(launch, answer);
+    replacement->build = share_build(launch, answer, &variant);
+    if ((answer = pick_kernel(launch, replacement->build, &replacement->kernel)) >= 0) {
+        ky_cl_read_parameters(&replacement->parameters, program, launch->device, &variant, replacement->kernel);
+        if ((answer = ask_whether_it_fits(launch, originals, replacement)) < 0)
+            cl.ReleaseKernel(replacement->kernel), replacement->kernel = NULL;
+    }
+    replacement->is_refused = answer == REFUSED;
+    free((char *)variant.code);
     return replacement;
 }

@@ -6,7 +6,8 @@
 
 typedef struct ky_cl_replacement {
     ky_cl_parameters parameters; /* which start with its memo */
-    cl_kernel kernel;            /* NULL if it does not build or fit; the command has been told why */
+    cl_kernel kernel;            /* NULL if it does not build or fit */
+    int is_refused;              /* then the launch fails; otherwise the command lets the original run */
     cl_kernel twin;              /* of the original, for --verify; made on demand */
     struct shared_build *build;
 } ky_cl_replacement;

@@ -16,18 +16,18 @@ enum {
     MAPPED_FROM = 16 << 10, /* malloc would keep larger pieces resident after their use */
     PATIENCE_SECONDS = 30,  /* at exit, without progress */
     PATIENCE_WITH_UNSET_EVENT_SECONDS = 1,
-    EVENTS_PER_BLOCK = 6, /* three snapshots, each with a copy */
+    EVENTS_PER_BLOCK = 8, /* for --verify: two fills, three copies and three snapshots */
     OTHER_EVENTS = 6,     /* two markers, two gates and two kernels */
 };
 
-/* Device memory that jobs borrow. Those of one in-order queue never run at once, so they share it. */
-typedef struct ky_cl_loan {
+/* Device memory for copies. Those of one in-order queue never run at once, so they share it. */
+typedef struct ky_cl_scratch {
     ky_cl_block block;
     cl_context context;
     cl_command_queue queue; /* NULL if it is not shared */
     size_t users;
-    struct ky_cl_loan *next;
-} ky_cl_loan;
+    struct ky_cl_scratch *next;
+} ky_cl_scratch;
 
 typedef struct {
     ky_cl_signal *first, *last;
@@ -37,7 +37,7 @@ typedef struct {
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_cond_t has_work = PTHREAD_COND_INITIALIZER, has_advanced = PTHREAD_COND_INITIALIZER;
 static signal_list arrived;
-static ky_cl_loan *loans;
+static ky_cl_scratch *scratches;
 static size_t bound, host_bytes, device_bytes, pending;
 static _Atomic pid_t owner, thread_owner; /* the child of a fork has neither the thread nor the driver's */
 static int is_working;
@@ -106,20 +106,20 @@ void ky_cl_drain(void) {
     pthread_mutex_unlock(&lock);
 }
 
-static void give_back(ky_cl_loan *loan) {
+static void give_back(ky_cl_scratch *scratch) {
     pthread_mutex_lock(&lock);
-    int is_unused = !--loan->users;
+    int is_unused = !--scratch->users;
     if (is_unused) {
-        ky_cl_loan **link = &loans;
-        while (*link != loan) link = &(*link)->next;
-        *link = loan->next;
-        device_bytes -= loan->block.size;
+        ky_cl_scratch **link = &scratches;
+        while (*link != scratch) link = &(*link)->next;
+        *link = scratch->next;
+        device_bytes -= scratch->block.size;
     }
     pthread_mutex_unlock(&lock);
     if (!is_unused) return;
-    if (loan->block.svm) cl.SVMFree(loan->context, loan->block.svm);
-    else cl.ReleaseMemObject(loan->block.object);
-    free(loan);
+    if (scratch->block.svm) cl.SVMFree(scratch->context, scratch->block.svm);
+    else cl.ReleaseMemObject(scratch->block.object);
+    free(scratch);
 }
 
 /* Some drivers call back with CL_COMPLETE for a command that failed. */
@@ -133,7 +133,7 @@ static void finish(ky_cl_job *job) {
     job->status = job->done.status;
     for (size_t i = 0; !job->status && i < job->event_count; i++) job->status = failure_of(job->events[i]);
     job->finish(job);
-    for (size_t i = 0; i < job->loan_count; i++) give_back(job->loans[i]);
+    for (size_t i = 0; i < job->scratch_count; i++) give_back(job->scratches[i]);
     if (job->size < MAPPED_FROM) free(job->memory);
     else if (job->memory) munmap(job->memory, job->size);
     for (size_t i = 0; i < job->event_count; i++) cl.ReleaseEvent(job->events[i]);
@@ -141,7 +141,7 @@ static void finish(ky_cl_job *job) {
     pthread_mutex_lock(&lock);
     if (!job->is_past_bound) host_bytes -= job->size;
     pthread_mutex_unlock(&lock);
-    free(job->loans);
+    free(job->scratches);
     free(job);
     ky_cl_fulfil();
 }
@@ -286,13 +286,13 @@ void ky_cl_job_start(ky_cl_job *job, const ky_cl_launch *launch, size_t size) {
     if (job->is_past_bound && !job->failure) hold(job, &job->ready);
 }
 
-static int has_loan(const ky_cl_job *job, const ky_cl_loan *loan) {
-    for (size_t i = 0; i < job->loan_count; i++)
-        if (job->loans[i] == loan) return 1;
+static int uses(const ky_cl_job *job, const ky_cl_scratch *scratch) {
+    for (size_t i = 0; i < job->scratch_count; i++)
+        if (job->scratches[i] == scratch) return 1;
     return 0;
 }
 
-static ky_cl_loan *make_loan(cl_context context, const ky_cl_block *like) {
+static ky_cl_scratch *make_scratch(cl_context context, const ky_cl_block *like) {
     ky_cl_block block = *like;
     block.object = NULL, block.svm = NULL, block.offset = 0, block.is_hidden = 0;
     if (like->kind == KY_CL_SVM) block.svm = cl.SVMAlloc(context, CL_MEM_READ_WRITE, like->size, 0);
@@ -305,9 +305,9 @@ static ky_cl_loan *make_loan(cl_context context, const ky_cl_block *like) {
         if (shape.buffer) cl.ReleaseMemObject(shape.buffer);
     }
     if (!block.object && !block.svm) return NULL;
-    ky_cl_loan *loan = ky_cl_allocate(sizeof *loan);
-    *loan = (ky_cl_loan){.block = block, .context = context, .users = 1};
-    return loan;
+    ky_cl_scratch *scratch = ky_cl_allocate(sizeof *scratch);
+    *scratch = (ky_cl_scratch){.block = block, .context = context, .users = 1};
+    return scratch;
 }
 
 static int are_alike(const ky_cl_block *a, const ky_cl_block *b) {
@@ -317,70 +317,75 @@ static int are_alike(const ky_cl_block *a, const ky_cl_block *b) {
             !memcmp(a->region, b->region, sizeof a->region));
 }
 
-static ky_cl_block borrow(ky_cl_job *job, const ky_cl_block *like) {
+ky_cl_block ky_cl_job_allocate(ky_cl_job *job, const ky_cl_block *like) {
+    if (job->failure) return *like;
     pthread_mutex_lock(&lock);
-    ky_cl_loan *loan = loans;
-    while (loan && (loan->queue != job->launch->queue || !are_alike(&loan->block, like) || has_loan(job, loan)))
-        loan = loan->next;
-    if (loan) loan->users++;
-    int has_room = job->loan_count || device_bytes < bound; /* a launch is never left with half its copies */
+    ky_cl_scratch *scratch = scratches;
+    while (scratch && (scratch->queue != job->launch->queue || !are_alike(&scratch->block, like) || uses(job, scratch)))
+        scratch = scratch->next;
+    if (scratch) scratch->users++;
+    int has_room = job->scratch_count || device_bytes < bound; /* a launch is never left with half its copies */
     pthread_mutex_unlock(&lock);
-    if (!loan && has_room && (loan = make_loan(job->launch->kernel->program->context, like))) {
-        loan->queue = job->is_in_order ? job->launch->queue : NULL;
+    if (!scratch && has_room && (scratch = make_scratch(job->launch->kernel->program->context, like))) {
+        scratch->queue = job->is_in_order ? job->launch->queue : NULL;
         pthread_mutex_lock(&lock);
-        loan->next = loans, loans = loan;
+        scratch->next = scratches, scratches = scratch;
         device_bytes += like->size;
         pthread_mutex_unlock(&lock);
     }
-    if (!loan) {
-        job->failure =
-            has_room ? "the device has no memory for copies" : "copies on the device have reached their bound";
+    if (!scratch) {
+        job->failure = has_room ? "the device has no memory for copies"
+                                : "copies on the device have reached KERNYARD_OPENCL_PENDING_BYTES";
         return *like;
     }
-    /* At most three for each block: to read it before and after, and for a second kernel. */
-    if (!job->loans) job->loans = ky_cl_allocate(3 * job->launch->kernel->count * sizeof *job->loans);
-    job->loans[job->loan_count++] = loan;
-    return loan->block;
+    /* At most two for each block: to read it before and after. */
+    if (!job->scratches) job->scratches = ky_cl_allocate(2 * job->launch->kernel->count * sizeof *job->scratches);
+    job->scratches[job->scratch_count++] = scratch;
+    return scratch->block;
 }
 
 static const size_t origin[3];
 
-ky_cl_block ky_cl_job_copy(ky_cl_job *job, const ky_cl_block *block) {
-    ky_cl_block copy = job->failure ? *block : borrow(job, block);
-    if (job->failure) return copy;
-    cl_command_queue queue = job->launch->queue;
-    chain_link link;
-    prepare(job, &link);
-    cl_int status;
-    if (block->kind == KY_CL_SVM) status = cl.EnqueueSVMMemcpy(queue, 0, copy.svm, block->svm, block->size, LINK(link));
-    else if (block->kind == KY_CL_IMAGE)
-        status = cl.EnqueueCopyImage(queue, block->object, copy.object, origin, origin, block->region, LINK(link));
-    else status = cl.EnqueueCopyBuffer(queue, block->object, copy.object, block->offset, 0, block->size, LINK(link));
-    require(job, advance(job, &link, status));
-    return copy;
-}
-
-static void read_block(ky_cl_job *job, const ky_cl_block *block, char *destination) {
-    ky_cl_block from = block->is_hidden ? ky_cl_job_copy(job, block) : *block;
+void ky_cl_job_fill(ky_cl_job *job, const ky_cl_block *block, uint32_t pattern) {
     if (job->failure) return;
     cl_command_queue queue = job->launch->queue;
     chain_link link;
     prepare(job, &link);
-    cl_int status;
-    if (from.kind == KY_CL_SVM) status = cl.EnqueueSVMMemcpy(queue, 0, destination, from.svm, from.size, LINK(link));
-    else if (from.kind == KY_CL_IMAGE)
-        status = cl.EnqueueReadImage(queue, from.object, 0, origin, from.region, 0, 0, destination, LINK(link));
-    else status = cl.EnqueueReadBuffer(queue, from.object, 0, from.offset, from.size, destination, LINK(link));
+    cl_int status =
+        block->kind == KY_CL_SVM
+            ? cl.EnqueueSVMMemFill(queue, block->svm, &pattern, sizeof pattern, block->size, LINK(link))
+            : cl.EnqueueFillBuffer(queue, block->object, &pattern, sizeof pattern, 0, block->size, LINK(link));
     require(job, advance(job, &link, status));
 }
 
-void ky_cl_job_read_all(ky_cl_job *job, const ky_cl_operands *operands, const ky_cl_block *blocks, size_t snapshot,
-                        int only_written) {
-    for (size_t i = 0; !job->failure && i < operands->block_count; i++) {
-        const ky_cl_block *own = &operands->blocks[i];
-        if (own->is_written || !only_written)
-            read_block(job, &blocks[i], job->memory + snapshot * operands->size + own->place);
-    }
+void ky_cl_job_copy(ky_cl_job *job, const ky_cl_block *from, const ky_cl_block *to) {
+    cl_command_queue queue = job->launch->queue;
+    chain_link link;
+    prepare(job, &link);
+    cl_int status;
+    if (from->kind == KY_CL_SVM) status = cl.EnqueueSVMMemcpy(queue, 0, to->svm, from->svm, from->size, LINK(link));
+    else if (from->kind == KY_CL_IMAGE)
+        status = cl.EnqueueCopyImage(queue, from->object, to->object, origin, origin, from->region, LINK(link));
+    else
+        status =
+            cl.EnqueueCopyBuffer(queue, from->object, to->object, from->offset, to->offset, from->size, LINK(link));
+    require(job, advance(job, &link, status));
+}
+
+void ky_cl_job_read(ky_cl_job *job, const ky_cl_block *block, size_t place) {
+    ky_cl_block from = block->is_hidden ? ky_cl_job_allocate(job, block) : *block;
+    if (block->is_hidden && !job->failure) ky_cl_job_copy(job, block, &from);
+    if (job->failure) return;
+    cl_command_queue queue = job->launch->queue;
+    char *to = job->memory + place;
+    chain_link link;
+    prepare(job, &link);
+    cl_int status;
+    if (from.kind == KY_CL_SVM) status = cl.EnqueueSVMMemcpy(queue, 0, to, from.svm, from.size, LINK(link));
+    else if (from.kind == KY_CL_IMAGE)
+        status = cl.EnqueueReadImage(queue, from.object, 0, origin, from.region, 0, 0, to, LINK(link));
+    else status = cl.EnqueueReadBuffer(queue, from.object, 0, from.offset, from.size, to, LINK(link));
+    require(job, advance(job, &link, status));
 }
 
 void ky_cl_job_pause(ky_cl_job *job) {

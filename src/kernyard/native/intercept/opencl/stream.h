@@ -42,19 +42,21 @@ struct ky_cl_job {
     ky_cl_signal ready, paused, done;
     /* All of them are kept to the end, as PoCL frees an event while it passes a failure on. */
     cl_event *events;
-    size_t event_count, loan_count;
-    struct ky_cl_loan **loans;
+    size_t event_count, scratch_count;
+    struct ky_cl_scratch **scratches;
 };
 
 KY_HIDDEN void ky_cl_set_memory_bound(size_t bytes);
 
 /* All of these are called under the launch lock. */
 KY_HIDDEN void ky_cl_job_start(ky_cl_job *, const ky_cl_launch *, size_t memory_size);
-/* Reads the operands' blocks, or their copies, into the numbered snapshot of the job's memory. */
-KY_HIDDEN void ky_cl_job_read_all(ky_cl_job *, const ky_cl_operands *, const ky_cl_block *blocks, size_t snapshot,
-                                  int only_written);
-/* A copy on the device, good for the job's later commands. */
-KY_HIDDEN ky_cl_block ky_cl_job_copy(ky_cl_job *, const ky_cl_block *);
+/* Reads a block to that place in the job's memory. */
+KY_HIDDEN void ky_cl_job_read(ky_cl_job *, const ky_cl_block *, size_t place);
+/* Device memory like the block's, good for the job's later commands. */
+KY_HIDDEN ky_cl_block ky_cl_job_allocate(ky_cl_job *, const ky_cl_block *like);
+KY_HIDDEN void ky_cl_job_fill(ky_cl_job *, const ky_cl_block *, uint32_t pattern);
+/* The only one of these that is carried out after a failure too. */
+KY_HIDDEN void ky_cl_job_copy(ky_cl_job *, const ky_cl_block *from, const ky_cl_block *to);
 /* The stream stops here until `checkpoint` has returned. */
 KY_HIDDEN void ky_cl_job_pause(ky_cl_job *);
 /* The last kernel that is run is the one whose times the program gets. */

@@ -1,0 +1,128 @@
+"""Says what a run missed. Every chosen launch is either counted as dealt with, or reported."""
+
+from __future__ import annotations
+
+import re
+import struct
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from kernyard.captures.matcher import Matcher, make_matcher, near_names
+from kernyard.intercept.ledger import Counters
+from kernyard.intercept.model import Hooks, Interception, RunSummary, Tally, WrongLaunch
+from kernyard.verdicts.comparison import Difference
+from kernyard.verdicts.judge import verdict_of_findings
+
+_VERBS = {"capture": "captured", "swap": "replaced"}
+_MAX_LINES = 10
+
+
+def show_launches(count: int) -> str:
+    return f"{count:,} launch{'' if count == 1 else 'es'}"
+
+
+def _show_names(names: Sequence[str]) -> str:
+    return ", ".join(names[:6]) + (f" and {len(names) - 6:,} more" if len(names) > 6 else "")
+
+
+def add_up(matcher: Matcher, tallies: Iterable[tuple[Mapping[str, Any], Counters]]) -> list[Tally]:
+    """From each process's tallies, which are given with their keys."""
+    ranges = list(struct.iter_unpack("<2Q", matcher.ranges))
+    totals: dict[tuple[str, str], Tally] = {}
+    for key, counters in tallies:
+        total = totals.setdefault((key["kernel"], key["runtime"]), Tally(key["kernel"], key["runtime"]))
+        for name, *_ in counters._fields_:
+            setattr(total, name, getattr(total, name) + getattr(counters, name))
+        total.chosen += sum(max(min(last + 1, counters.launches) - first, 0) for first, last in ranges)
+    launched = [tally for tally in totals.values() if tally.launches]
+    return sorted(launched, key=lambda tally: (-tally.nanoseconds, -tally.launches, tally.name))
+
+
+def account(request: Interception, hooks: Sequence[Hooks], summary: RunSummary, is_cap_given: bool) -> None:
+    """For a capture or a swap. `is_cap_given` says whether the limit that was reached is the user's."""
+    verb, missed, unknown = _VERBS[request.mode], list[str](), dict[bool, list[str]]()
+    told = set(re.findall(r"[\w$.]*[\w$]", " ".join(summary.errors)))
+    for tally in summary.kernels:
+        tally.left_out = max(tally.chosen - tally.handled - tally.unrun, 0)
+        refusal = next((x.refusal_of(tally) for x in hooks if tally.runtime in x.runtimes), None)
+        count = tally.left_out - (tally.capped if is_cap_given else 0)
+        if tally.left_out and (refusal is None or refusal.is_chosen):
+            summary.cut_short.append(
+                f"{tally.left_out:,} of {show_launches(tally.chosen)} of {tally.name} were left out"
+            )
+        if count > 0 and refusal and refusal.reason is None:
+            unknown.setdefault(refusal.is_chosen, []).append(tally.name)
+        elif count > 0 and refusal and not refusal.is_chosen:
+            summary.notices.append(f"{tally.name} is left alone: {refusal.reason}")
+        elif count > 0 and (refusal or tally.name not in told):
+            why = f": {refusal.reason}" if refusal else ""
+            missed.append(
+                f"{count:,} of {show_launches(tally.chosen)} of {tally.name} could not be {verb}{why}"
+            )
+        if request.verify and (count := tally.handled - tally.verified) > 0:
+            missed.append(
+                f"{count:,} of {show_launches(tally.handled)} of {tally.name} could not be verified"
+            )
+    for is_chosen, names in unknown.items():
+        line = f"there is no signature for {_show_names(names)}; declare one with --signature"
+        is_all = not any(tally.handled for tally in summary.kernels)
+        (summary.errors if is_chosen or is_all else summary.notices).append(line)
+    summary.errors += missed[:_MAX_LINES]
+    if len(missed) > _MAX_LINES:
+        summary.errors.append(f"and launches of {len(missed) - _MAX_LINES:,} more kernels")
+    del summary.cut_short[_MAX_LINES:]
+
+
+def explain_unmatched(request: Interception, hooks: Sequence[Hooks], summary: RunSummary) -> None:
+    patterns, kernels = request.matcher.patterns, summary.kernels
+    if not kernels:
+        which = f"that matches {' or '.join(patterns)} " if patterns else ""
+        summary.unmatched.append(f"no kernel {which}was launched")
+    elif request.mode != "trace" and not summary.errors and not any(x.handled for x in kernels):
+        counts = ", ".join(f"{x.name} {x.launches:,}" for x in kernels[:8])
+        ids = "" if request.matcher.ranges == make_matcher().ranges else "ids count from 0, and "
+        summary.unmatched.append(f"no launch was {_VERBS[request.mode]}; {ids}the launches were: {counts}")
+    idle = [x for x in patterns if not any(make_matcher(x).matches(tally.name) for tally in kernels)]
+    for each in hooks:
+        each.explain(summary)
+    for pattern in idle:
+        near = ", ".join(near_names(pattern, summary.notes.get("name", {})))
+        if kernels:
+            hint = f"; near names: {near}" if near else ""
+            summary.notices.append(f"no kernel that matches {pattern} was launched{hint}")
+        elif near:
+            summary.unmatched.append(f"near names: {near}")
+
+
+def first_wrong_launch(findings: Sequence[Mapping[str, Any]]) -> WrongLaunch | None:
+    """From what native/intercept/judge.c sent."""
+    if not findings:
+        return None
+    launches = [(x["kernel"], x["id"], x["process"]) for x in findings]
+    own = [x for x, launch in zip(findings, launches, strict=True) if launch == launches[0]]
+    verdict = verdict_of_findings(
+        [_difference(x) for x in own if x["fault"] in ("wrong", "unwritten")],
+        [_difference(x) for x in own if x["fault"] == "changed"],
+        [x["name"] for x in own if x["fault"] == "unwritten"],
+        [(x["name"], x["fault"] == "past") for x in own if x["fault"] in ("before", "past")],
+    )
+    return WrongLaunch(*launches[0], verdict)
+
+
+def _difference(finding: Mapping[str, Any]) -> Difference:
+    error, rtol, atol = struct.unpack("3d", struct.pack("3Q", *finding["floats"]))
+    shape = tuple(finding["shape"])
+    index = tuple(map(int, np.unravel_index(finding["first"], shape)))
+    expected, actual = (_element(finding["dtype"], bytes.fromhex(finding[x])) for x in ("expected", "actual"))
+    return Difference(finding["name"], shape, finding["count"], error, index, expected, actual, rtol, atol)
+
+
+def _element(kind: str, data: bytes) -> int | float | complex:
+    if kind in "biu":
+        return int.from_bytes(data, "little", signed=kind == "i")
+    if kind == "B":  # the upper half of a float32
+        kind, data = "f", bytes(2) + data
+    value = np.frombuffer(data, f"{kind}{len(data)}")[0]
+    return complex(value) if kind == "c" else float(value)

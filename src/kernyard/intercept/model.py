@@ -1,0 +1,140 @@
+"""What `kernyard trace`, `capture` and `swap` are asked to do, what a runtime adds, and what was seen."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple
+
+from kernyard.captures.matcher import Matcher
+from kernyard.verdicts.comparison import DEFAULT_TOLERANCE, Tolerance
+from kernyard.verdicts.replacements import Replacement, names_of
+from kernyard.verdicts.verdict import Verdict
+
+# What the hooks of every runtime are built on, within the native folder.
+RUN_SOURCES = (
+    *(f"intercept/{name}.c" for name in ("run", "ledger", "record", "sha256", "judge")),
+    *(f"captures/{name}.c" for name in ("checksum", "text", "writer")),
+    "verdicts/compare.c",
+)
+
+
+def is_named(matcher: Matcher, kernel: str) -> bool:
+    """Whether a --kernel spells out one of its names, and does not just match it."""
+    return not set(matcher.patterns).isdisjoint(names_of(kernel))
+
+
+@dataclass(frozen=True, eq=False)
+class Substitution:
+    """Some --kernel options with their --with. With no pattern it is for the kernels of its own names."""
+
+    matcher: Matcher
+    replacement: Replacement
+
+
+def substitution_for(kernel: str, substitutions: Iterable[Substitution]) -> Substitution | None:
+    """The one that names the kernel, else the first that matches it."""
+    matching = [each for each in substitutions if each.matcher.matches(kernel)]
+    return max(matching, key=lambda each: is_named(each.matcher, kernel), default=None)
+
+
+@dataclass(frozen=True)
+class Interception:
+    """One command. A limit of None is the default one, and reaching that is a failure."""
+
+    mode: Literal["trace", "capture", "swap"]
+    command: Sequence[str]
+    matcher: Matcher
+    signature_options: Mapping[str, Any] = field(default_factory=dict)  # signatures, include, define
+    max_launches: int | None = None  # of a timeline or a capture
+    timeline: str | None = None  # trace: the file to write
+    capture: str | None = None  # capture: the directory, and so on
+    max_bytes: int | None = None
+    overwrite: bool = False
+    substitutions: Sequence[Substitution] = ()  # swap
+    verify: bool = False
+    tolerance: Tolerance = DEFAULT_TOLERANCE
+
+
+class Refusal(NamedTuple):
+    """Why the hooks let a kernel's launches pass."""
+
+    reason: str | None  # None for a function whose signature is unknown
+    is_chosen: bool  # or else a pattern only happens to match it
+
+
+@dataclass
+class Tally:
+    """One kernel's launches, in all processes together. native/intercept/run.h explains the counters."""
+
+    name: str
+    runtime: str
+    launches: int = 0
+    timed: int = 0
+    nanoseconds: int = 0
+    handled: int = 0
+    verified: int = 0
+    differing: int = 0
+    capped: int = 0
+    unrun: int = 0
+    chosen: int = 0  # by --launches
+    left_out: int = 0  # of those, the ones that were not captured or replaced
+
+    @property
+    def seconds(self) -> float | None:
+        return self.nanoseconds / 1e9 if self.timed else None
+
+    @property
+    def mean_seconds(self) -> float | None:
+        return self.nanoseconds / 1e9 / self.timed if self.timed else None
+
+
+@dataclass(frozen=True)
+class WrongLaunch:
+    """One that --verify found fault with."""
+
+    kernel: str
+    id: int
+    process: int
+    verdict: Verdict
+
+
+@dataclass
+class RunSummary:
+    status: int = 0  # the program's; 128 plus the number of a signal that ended it
+    kernels: list[Tally] = field(default_factory=list)  # those that took longest come first
+    notices: list[str] = field(default_factory=list)
+    errors: list[str] = field(default_factory=list)
+    unmatched: list[str] = field(default_factory=list)  # why nothing matched, if nothing did
+    notes: dict[str, dict[str, None]] = field(default_factory=dict)  # an ordered set for each other kind
+    first_wrong: WrongLaunch | None = None
+    captured: int = 0
+    cut_short: list[str] = field(default_factory=list)  # why a capture may lack chosen launches
+    has_timeline: bool = False
+    left_off_timeline: int = 0
+
+    @property
+    def has_failed(self) -> bool:
+        return bool(self.unmatched or self.errors or any(kernel.differing for kernel in self.kernels))
+
+
+class Hooks:
+    """How one runtime gets into the program, and its side of the talk with that."""
+
+    runtimes: tuple[str, ...] = ()  # as its tallies and questions have them
+
+    def __init__(self) -> None:
+        self.libraries: dict[str, str] = {}  # by variable: a path to put first in its colon-separated list
+        self.entries: dict[str, str] = {}  # likewise, for text
+        self.settings: dict[str, str | Sequence[str]] = {}  # for ky_run_setting
+        self.refusals: dict[str, Refusal] = {}  # by kernel
+
+    def answer(self, question: Mapping[str, Any], directory: str) -> Sequence[int]:
+        """The numbers of a ky_answer. `directory` is the run's."""
+        raise NotImplementedError
+
+    def refusal_of(self, tally: Tally) -> Refusal | None:
+        return self.refusals.get(tally.name)
+
+    def explain(self, summary: RunSummary) -> None:
+        """After the run: may add to the notices, to `unmatched`, and to the notes of the kind "name"."""

@@ -1,0 +1,183 @@
+#include "judge.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+enum { PATTERN_BYTES = sizeof(uint32_t), NAME_BYTES = 200 };
+
+static const ky_tolerance EXACTLY = {0, 0};
+
+typedef struct {
+    const ky_kernel *kernel;
+    uint64_t id;
+    const ky_view *views, *end;
+    int reports, is_wrong;
+} judgement;
+
+/* Margins */
+
+static char *margin_of(ky_span span, int is_after, uint32_t *first) {
+    unsigned shift = is_after ? 8 * (unsigned)(span.size % PATTERN_BYTES) : 0;
+    *first = span.pattern >> shift | span.pattern << (-shift & 31);
+    return is_after ? span.data + span.size : span.data - span.margin;
+}
+
+void ky_fill_margins(ky_span span) {
+    for (int is_after = 0; is_after < 2; is_after++) {
+        uint32_t first;
+        char *margin = margin_of(span, is_after, &first);
+        memcpy(margin, &first, PATTERN_BYTES);
+        for (size_t done = PATTERN_BYTES; done < span.margin; done *= 2)
+            memcpy(margin + done, margin, done < span.margin - done ? done : span.margin - done);
+    }
+}
+
+int ky_is_margin_intact(ky_span span, int is_after) {
+    uint32_t first;
+    const char *margin = margin_of(span, is_after, &first);
+    return !memcmp(margin, &first, PATTERN_BYTES) &&
+           !memcmp(margin, margin + PATTERN_BYTES, span.margin - PATTERN_BYTES);
+}
+
+/* Findings */
+
+static ky_text start_finding(const judgement *state, const char *fault, const char *name) {
+    ky_text finding = ky_run_message("finding", state->kernel);
+    ky_text_format(&finding, ",\"process\":%d,\"id\":%" PRIu64 ",\"fault\":\"%s\",\"name\":", getpid(), state->id,
+                   fault);
+    ky_text_quote(&finding, name, strlen(name));
+    return finding;
+}
+
+static int is_left_as_before(ky_operands operands) {
+    ky_text mask = {0};
+    if (!operands.before || !(operands.mask = ky_text_extend(&mask, operands.count))) return 0;
+    memset(operands.mask, 0, operands.count);
+    ky_compare(&operands, ky_run.tolerance);
+    const char *actual = operands.actual, *before = operands.before;
+    size_t i = 0;
+    while (i < operands.count && !(operands.mask[i] && memcmp(actual + i * operands.stride,
+                                                              before + i * operands.stride, operands.dtype.size)))
+        i++;
+    ky_text_free(&mask);
+    return i == operands.count;
+}
+
+static void add_element(ky_text *to, const char *key, ky_dtype dtype, const char *at) {
+    ky_text_format(to, ",\"%s\":\"", key);
+    for (size_t i = 0; i < dtype.size; i++) ky_text_format(to, "%02x", (unsigned char)at[i]);
+    ky_text_append(to, "\"", 1);
+}
+
+/* Compares the number that lies at `offset` in each of `count` items. An input must keep its bits. */
+static int compare_numbers(judgement *state, const ky_view *view, ky_dtype dtype, size_t offset, const char *name) {
+    ky_operands operands = {.dtype = view->is_written ? dtype : (ky_dtype){'u', dtype.size},
+                            .count = view->count,
+                            .stride = view->item->size,
+                            .expected = view->expected + offset,
+                            .actual = view->actual + offset,
+                            .before = view->before ? view->before + offset : NULL};
+    ky_difference found = ky_compare(&operands, view->is_written ? ky_run.tolerance : EXACTLY);
+    if (!found.count) return 0;
+    state->is_wrong = 1;
+    if (!state->reports) return 1;
+    const char *fault = !view->is_written ? "changed" : is_left_as_before(operands) ? "unwritten" : "wrong";
+    operands.dtype = dtype;
+    if (!view->is_written) found.largest_error = ky_compare(&operands, EXACTLY).largest_error;
+    ky_text finding = start_finding(state, fault, name);
+    ky_float_bits error = {found.largest_error}, rtol = {found.tolerance.rtol}, atol = {found.tolerance.atol};
+    ky_text_format(&finding,
+                   ",\"dtype\":\"%c\",\"count\":%zu,\"first\":%zu,\"floats\":[%" PRIu64 ",%" PRIu64 ",%" PRIu64 "]",
+                   dtype.kind, found.count, found.first, error.bits, rtol.bits, atol.bits);
+    add_element(&finding, "expected", dtype, (const char *)operands.expected + found.first * operands.stride);
+    add_element(&finding, "actual", dtype, (const char *)operands.actual + found.first * operands.stride);
+    ky_text_format(&finding, ",\"shape\":[");
+    for (size_t i = 0; i < view->rank; i++) ky_text_format(&finding, "%s%" PRId64, i ? "," : "", view->shape[i]);
+    ky_text_append(&finding, "]", 1);
+    ky_run_send(&finding);
+    return 1;
+}
+
+/* Each kernel may have memory of its own, so two pointers that lead elsewhere need not be equal. */
+static int is_comparable(const judgement *state, const char *at) {
+    uintptr_t pointer;
+    memcpy(&pointer, at, sizeof pointer);
+    for (const ky_view *view = state->views; pointer && view < state->end; view++)
+        if (view->origin && pointer - (uintptr_t)view->origin <= view->count * view->item->size) return 1;
+    return !pointer;
+}
+
+/* Compares the part of each item that lies at `offset`. */
+static int differs(judgement *state, const ky_view *view, const ky_type *type, size_t offset, const char *name) {
+    char part[NAME_BYTES];
+    int found = 0;
+    if (type->kind == KY_NUMBER) return compare_numbers(state, view, type->dtype, offset, name);
+    for (size_t i = 0; ky_is_address(type) && i < view->count && !found; i++) {
+        size_t at = i * view->item->size + offset;
+        if (!memcmp(view->expected + at, view->actual + at, type->size)) continue;
+        if (view->is_written && !is_comparable(state, view->expected + at) && !is_comparable(state, view->actual + at))
+            continue;
+        found = compare_numbers(state, view, (ky_dtype){'u', (uint8_t)type->size}, offset, name);
+    }
+    if (type->kind == KY_ITEMS && !view->rank && type->item->kind == KY_NUMBER) {
+        ky_view inner = *view;
+        int64_t length = (int64_t)type->count;
+        inner.item = type->item, inner.count = type->count, inner.rank = 1, inner.shape = &length;
+        return differs(state, &inner, type->item, offset, name);
+    }
+    for (size_t i = 0; type->kind == KY_STRUCT && i < type->count; i++) {
+        snprintf(part, sizeof part, "%.130s.%.60s", name, type->members[i].name);
+        found |= differs(state, view, type->members[i].type, offset + type->members[i].offset, part);
+    }
+    for (size_t i = 0; type->kind == KY_ITEMS && i < type->count && !found; i++) {
+        snprintf(part, sizeof part, "%.170s[%zu]", name, i);
+        found |= differs(state, view, type->item, offset + i * type->item->size, part);
+    }
+    return found;
+}
+
+static ky_range range_of(const ky_view *view) {
+    return (ky_range){NULL, (uintptr_t)view->actual, view->count * view->item->size};
+}
+
+/* A write to a margin is blamed on the array that lies nearest to it. */
+static void check_margin(judgement *state, const ky_view *view, int is_after) {
+    ky_range own = range_of(view);
+    for (const ky_view *other = state->views; other < state->end; other++) {
+        ky_range its = range_of(other);
+        intptr_t lead = (intptr_t)(is_after ? its.start + its.size - (own.start + own.size) : own.start - its.start);
+        if (other->span.data == view->span.data && (lead > 0 || (!lead && other < view))) return;
+    }
+    if (ky_is_margin_intact(view->span, is_after)) return;
+    state->is_wrong = 1;
+    if (!state->reports) return;
+    ky_text finding = start_finding(state, is_after ? "past" : "before", view->name);
+    ky_run_send(&finding);
+}
+
+/* Bytes that an input shares with an output have been judged as that output's. */
+static void excuse_shared(const judgement *state, const ky_view *input) {
+    ky_range own = range_of(input);
+    for (const ky_view *output = state->views; output < state->end; output++) {
+        ky_range its = range_of(output);
+        if (output->is_written && ky_ranges_meet(own, its)) memcpy(output->expected, output->actual, its.size);
+    }
+}
+
+void ky_judge(const ky_kernel *kernel, uint64_t id, const ky_view *views, size_t count) {
+    judgement state = {kernel, id, views, views + count, !__atomic_load_n(&kernel->tally->differing, __ATOMIC_RELAXED),
+                       0};
+    for (const ky_view *view = views; view < state.end; view++) {
+        for (int is_after = 0; view->span.margin && is_after < 2; is_after++) check_margin(&state, view, is_after);
+        if (view->is_written) differs(&state, view, view->item, 0, view->name);
+    }
+    for (const ky_view *view = views; view < state.end; view++) {
+        if (view->is_written) continue;
+        excuse_shared(&state, view);
+        differs(&state, view, view->item, 0, view->name);
+    }
+    if (state.is_wrong) ky_increment(&kernel->tally->differing);
+    ky_increment(&kernel->tally->verified);
+}

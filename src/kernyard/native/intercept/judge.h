@@ -1,0 +1,45 @@
+/* The judge of --verify, for every runtime. It finds what verdicts/judge.py finds, which words its findings.
+ *
+ * The original and the replacement have each run on a copy of the launch's memory. Arrays that overlap
+ * share a span of it, and the spans lie between margins that are filled with a pattern. */
+#ifndef KY_JUDGE_H
+#define KY_JUDGE_H
+
+#include "ranges.h"
+#include "run.h"
+#include "types.h"
+
+typedef struct ky_span {
+    char *data;
+    size_t size, margin;
+    uint32_t pattern; /* repeated, in step with `data` */
+} ky_span;
+
+/* An array, a struct or the result. */
+typedef struct ky_view {
+    const char *name;
+    const ky_type *item;
+    size_t count, rank;
+    const int64_t *shape;
+    int is_written;
+    const char *before; /* as the replacement got it; NULL for the result */
+    char *expected;     /* as the original left it; the judge may overwrite it */
+    const char *actual; /* as the replacement left it */
+    ky_span span;       /* that `actual` lies in, if it has margins */
+    const char *origin; /* where the program has it, if the launch's pointers can point there */
+} ky_view;
+
+/* A multiple of any device's alignment, and as wide as a row of most matrices. */
+static inline size_t ky_margin_for(size_t size) { return size < 1 << 16 ? (size | 4095) + 1 : 1 << 16; }
+
+/* Each span has another, so that copying from one margin to another shows. As floats of any width all
+ * are near 1, so that adding one to another shows too. */
+static inline uint32_t ky_pattern_for(size_t number) { return 0x3fa53f01 + (uint32_t)(number % 251); }
+
+KY_HIDDEN void ky_fill_margins(ky_span span);
+KY_HIDDEN int ky_is_margin_intact(ky_span span, int is_after);
+
+/* Counts the launch as verified, and reports the findings of a kernel's first wrong launch. */
+KY_HIDDEN void ky_judge(const ky_kernel *kernel, uint64_t id, const ky_view *views, size_t count);
+
+#endif
