@@ -7,6 +7,7 @@ import socket
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 ip, folder = sys.argv[1], Path(sys.argv[2])
@@ -43,9 +44,10 @@ OPTIONS = {"against": (SOURCE % (0, 0)).encode(), "arguments": {"n": 1}, "ray": 
 
 small = {"num_cpus": 1, "object_store_memory": 80 << 20, "include_dashboard": False}
 cluster = Cluster(initialize_head=True, head_node_args={**small, "resources": {"cortex-m4": 1}})
-second = cluster.add_node(**small)
+second = cluster.add_node(**small, resources={"cortex-m0": 1})
 ray.init(cluster.address, log_to_driver=False)
 found = {"progress": []}
+on_board, waiting = RayExecutor("auto", Setup("cortex-m0", {}, None, (), 60, False)), []
 futures, submit = [], RayExecutor.submit
 
 
@@ -63,6 +65,7 @@ def kill_midway(stage, done, total):
     if stage == "checking":
         found["progress"].append(done)
     if (stage, done) == ("checking", 8):
+        waiting.extend(submit(on_board, time.sleep, 600) for _ in range(2))  # the second cannot start
         cluster.remove_node(second, allow_graceful=False)
 
 
@@ -74,6 +77,8 @@ found["stored"] = [name for name in names if name.startswith("candidate")]
 found["reasons"] = [verdict.reason for verdict in verdicts]
 found["ranked"] = sum(verdict.standing is not None for verdict in verdicts)
 found["lost tasks"] = sum(future.exception() is not None for future in futures)
+found["board gone"] = [str(future.exception(60)) for future in waiting]
+on_board.shutdown()
 found["nodes"] = sorted(node["Alive"] for node in ray.nodes())
 
 
@@ -83,6 +88,7 @@ def boards_held(_):
 
 executor = RayExecutor("auto", Setup("cortex-m4", {}, None, (), 60, False))
 found["boards taken"] = executor.submit(boards_held, folder).result()
+executor.shutdown()
 try:
     ky.check(sources, target="pyocd:absent", **OPTIONS)
 except ky.TargetError as error:

@@ -149,6 +149,7 @@ def test_on_a_ray_cluster_that_loses_a_node_every_candidate_gets_one_verdict(tmp
     assert found["ranked"] == 16 and found["progress"] == list(range(21))
     assert sorted(found["stored"]) == sorted(f"candidate {number}" for number in range(20))
     assert found["lost tasks"] >= 1 and found["nodes"] == [False, True]
+    assert "the last node with cortex-m0 has left the Ray cluster" in found["board gone"]
     assert found["boards taken"] == 1
     assert "no node has the board" in found["absent board"]
 

@@ -161,6 +161,23 @@ def test_a_replacement_that_does_not_fit_or_build_is_refused(launches, device, t
         launch.replay("host")
 
 
+def test_check_builds_candidates_with_the_captured_options(launches, tmp_path):
+    (launch,) = launches["source_with_options"]
+    text = Path(*launch.extract(tmp_path)).read_text()
+    candidates = [text.replace("FACTOR * n", other).encode() for other in ("n * FACTOR", "n * FACTOR + 1")]
+    verdicts = ky.check(candidates, against=[launch], trusted=True, rank=False)
+    assert [verdict.reason for verdict in verdicts] == ["correct", "wrong"]
+
+
+@pytest.mark.parametrize(
+    "part", ["images_and_samplers", "scalars_and_vectors", "local_memory", "svm_allocation"]
+)
+def test_a_replacement_is_passed_every_kind_of_argument(launches, device, tmp_path, part):
+    (launch,) = launches[part]
+    verdict = launch.replay(device, launch.extract(tmp_path))
+    assert verdict.ok and verdict.comparisons, verdict.message
+
+
 def capture_part(command, part, directory):
     report = run_under("capture", [*command, part], capture=str(directory))
     assert (report.status, report.output) == (0, run_bare([*command, part]))

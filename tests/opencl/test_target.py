@@ -220,3 +220,38 @@ def test_the_targets_own_launches_are_captured_swapped_and_replayed(tmp_path):
     with open_device() as target:
         assert second.replay(target).ok
         assert second.replay(target, (text % 2).encode()).differences["x"].first_index == (3,)
+
+
+ADD = """#include <kernyard.h>
+kernel void add(int n, KY_SIZE(n) global const float *x, KY_SIZE(n) KY_OUT global float *y) {
+    size_t i = get_global_id(0);
+    %s;
+}"""
+FAULTS = {
+    "y[i] = 1 + x[i]": "correct",
+    "if (i) y[i] = x[i] + 1": "left output unwritten",
+    "y[i] = x[i] + 1, ((global float *)x)[i] = 0": "changed an input",
+    "y[i] = x[i] + 1, y[i + n] = 0": "wrote out of bounds",
+}
+
+
+def test_replay_and_check_judge_its_launches_as_any_others(target, tmp_path):
+    add = target.load((ADD % "y[i] = x[i] + 1").encode()).add.options(global_size=4)
+    with ky.capture(tmp_path):
+        add(x=np.float32([1, 2, 3, 4]))
+    (launch,), sources = ky.read_capture(tmp_path), [(ADD % body).encode() for body in FAULTS]
+    assert launch.kind == "opencl"
+    assert [launch.replay(target, source).reason for source in sources] == list(FAULTS.values())
+    with open_device(isolate=True) as isolated:
+        with pytest.raises(ky.ArgumentError, match=r"cannot confine.*--trusted"):
+            ky.check(sources, against=tmp_path, target=isolated)
+        verdicts = ky.check(sources[:2], against=tmp_path, target=isolated, trusted=True, rank=False)
+    assert [verdict.reason for verdict in verdicts] == list(FAULTS.values())[:2]
+
+
+def test_a_write_past_an_array_is_reported_and_changes_nothing(mod):
+    x = np.ones(4, np.float32)
+    with pytest.raises(ky.KernelCrash, match="scale wrote past the end of x"):
+        mod.scale.options(global_size=5)(x, 2)
+    mod.scale.options(global_size=1)(x, 3)
+    assert x.tolist() == [3, 1, 1, 1]

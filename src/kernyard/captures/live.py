@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from kernyard.captures.values import MAX_DEPTH, Opaque
 from kernyard.runtime.access import address_on_target, members_of
-from kernyard.runtime.arguments import RESULT, Arguments, Place, mapped, walk
+from kernyard.runtime.arguments import RESULT, Arguments, Location, mapped, walk
 from kernyard.runtime.arrays import address_of, as_array, lay_out
 from kernyard.runtime.decode import decode_text
 from kernyard.runtime.handles import Buffer
@@ -33,7 +33,7 @@ class LiveValues:
         self._is_after = False
         self.gaps: list[str] = []  # what could not be read
         self.written: dict[str, None] = {}  # the labels through which the kernel may write
-        self.before = Arguments.of(signature, mapped(given, self._plain, Place(type=signature)))
+        self.before = Arguments.of(signature, mapped(given, self._plain, Location(type=signature)))
 
     def after(self, result: Any) -> tuple[dict[str, Any], Any]:
         """The values of `written`, with a View for each array that is still in its place; and the result."""
@@ -41,11 +41,11 @@ class LiveValues:
         self._structs.clear()
         self._contents.clear()
         given = {RESULT: result, **{label: self._given[label] for label in self.written}}
-        values = mapped(given, self._plain, Place(type=self._signature))
+        values = mapped(given, self._plain, Location(type=self._signature))
         return values, values.pop(RESULT)
 
     def written_arrays(self) -> Iterator[str]:
-        places = walk(self.before.values, Place(type=self._signature))
+        places = walk(self.before.values, Location(type=self._signature))
         return (place.path for place, _ in places if place.path in self._sources and place.holds_writable)
 
     def contents(self, path: str) -> NDArray[Any]:
@@ -61,7 +61,7 @@ class LiveValues:
         )
         return data.ravel("K").view(np.uint8) if data.dtype.kind == "S" else data
 
-    def _plain(self, place: Place, value: Any) -> Any:
+    def _plain(self, place: Location, value: Any) -> Any:
         type_, path = place.type, place.path
         if isinstance(type_, Scalar):
             data = encode_scalar(type_, value, path)
@@ -86,7 +86,7 @@ class LiveValues:
             self.gaps.append(f"{path} {why}")
         return Opaque(f"{path} {why}")
 
-    def _pointer(self, place: Place, type_: PointerType, value: Any) -> Any:
+    def _pointer(self, place: Location, type_: PointerType, value: Any) -> Any:
         path = place.path
         if not type_.const and not self._is_after:
             self.written[path.partition(".")[0].partition("[")[0]] = None

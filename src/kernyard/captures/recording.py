@@ -28,8 +28,8 @@ from kernyard.captures.values import encode_dtype, encode_value
 from kernyard.captures.watch import Watch, notify
 from kernyard.errors import Error, KernelTimeout
 from kernyard.runtime import access
-from kernyard.runtime.arguments import RESULT, Place, View, mapped
-from kernyard.runtime.backend import Cost
+from kernyard.runtime.arguments import RESULT, Location, View, mapped
+from kernyard.runtime.backend import FLOAT_MODE, Cost
 from kernyard.runtime.binder import Binding
 from kernyard.runtime.kernel import Kernel
 from kernyard.runtime.loaded import LoadedModule
@@ -130,7 +130,7 @@ class Recording:
             "sequence": numbers[1],
             "process": os.getpid(),
             "thread": threading.get_native_id(),
-            "float_mode": options.pop("float_mode", inherited),
+            "float_mode": options.pop(FLOAT_MODE, inherited),
             "files": self._code[loaded].files,
             "details": {**self._signatures[signature], **self._code[loaded].details, "options": options},
         }
@@ -164,7 +164,7 @@ class _Pending:
         )
         pairs = zip(self._signature.labels, self._signature.parameters, strict=True)
         inputs = {
-            label: mapped(values.before.values[label], _blank, Place(label, p.type))
+            label: mapped(values.before.values[label], _blank, Location(label, p.type))
             if p.out
             else values.before.values[label]
             for label, p in pairs
@@ -237,7 +237,7 @@ def _described(view: View, phase: int) -> dict[str, Any]:
     }
 
 
-def _blank(place: Place, value: Any) -> Any:
+def _blank(place: Location, value: Any) -> Any:
     """What a KY_OUT struct held before the call is left out, but for its pointers."""
     if isinstance(place.type, PointerType) or not isinstance(value, int | str | np.generic | np.ndarray):
         return value

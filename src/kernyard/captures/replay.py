@@ -15,7 +15,7 @@ from kernyard.captures.stored import PLACES, StoredLaunch
 from kernyard.errors import ArgumentError, BuildError, CaptureError, Error, KernelError, LoadError
 from kernyard.runtime.access import backend_of, build_image, image_of, load_image
 from kernyard.runtime.arguments import mapped
-from kernyard.runtime.backend import is_muted
+from kernyard.runtime.backend import FLOAT_MODE, is_muted
 from kernyard.runtime.forked import Calling, calling, run_apart
 from kernyard.runtime.handles import Handle
 from kernyard.runtime.kernel import checked_timeout
@@ -138,8 +138,11 @@ class Replayer:
             kernel, own = self._kernel(launch)
             case = launch.case(own if "units" in launch.details else None)
             poison(case.signature, case.arguments, 0, case.expected)
-            with calling(own.name, self._timeout(launch, kernel.module.target)):
-                answer = kernel.run(case, is_measured=True)
+            try:
+                with calling(own.name, self._timeout(launch, kernel.module.target)):
+                    answer = kernel.run(case, is_measured=True)
+            except (ArgumentError, CaptureError) as error:  # such as an integer that is out of range
+                return LeftOut(error)
         except _LeftOutError as error:
             return error.left_out
         except (BuildError, LoadError, KernelError) as error:
@@ -150,7 +153,7 @@ class Replayer:
         if verdict.reason is Reason.UNVERIFIED:
             return replace(verdict, message=f"{verdict.message}; when captured, {launch.error}")
         target = kernel.module.target
-        if verdict.differences and "float_mode" in launch.options.keys() - backend_of(target).launch_options:
+        if verdict.differences and FLOAT_MODE in launch.options.keys() - backend_of(target).launch_options:
             note = f"the program rounded in another way than {target.spec} can"
             return replace(verdict, message=f"{verdict.message}; {note}")
         return verdict
@@ -201,11 +204,8 @@ class Replayer:
         return self._targets[key]
 
     def _kernel(self, launch: StoredLaunch) -> tuple[JudgedKernel, Signature]:
-        if launch.incomplete:
-            why = "; ".join(launch.incomplete[:5])
-            raise _LeftOutError(
-                LeftOut(CaptureError(f"{launch.label} is incomplete, so it cannot be replayed: {why}"))
-            )
+        if not self._settings.replacement:  # with one, it may turn out not to be chosen
+            _require_complete(launch)
         target, replacement = self._target(launch), self._settings.replacement
         module = self._replacing(launch, target, replacement) if replacement else self._own(launch, target)
         image = image_of(module)
@@ -219,6 +219,7 @@ class Replayer:
         except ArgumentError as error:
             is_named = not set(replacements.names_of(launch.kernel)).isdisjoint(image.interface.names)
             raise _LeftOutError(LeftOut(error, replacement is not None, is_named)) from None
+        _require_complete(launch)
         return JudgedKernel(module, own, self._timeout(launch, target), not replacement), own
 
     def _own(self, launch: StoredLaunch, target: Target) -> Module:
@@ -255,6 +256,12 @@ class Replayer:
         if isinstance(found := self._made[key], Exception):
             raise found.with_traceback(None)
         return found
+
+
+def _require_complete(launch: StoredLaunch) -> None:
+    if why := "; ".join(launch.incomplete[:5]):
+        error = CaptureError(f"{launch.label} is incomplete, so it cannot be replayed: {why}")
+        raise _LeftOutError(LeftOut(error))
 
 
 def own_request(launch: StoredLaunch, is_trusted: bool) -> Request:

@@ -19,6 +19,7 @@ from kernyard.captures.values import decode_value
 from kernyard.errors import CaptureError
 from kernyard.files import write_whole
 from kernyard.runtime.arguments import RESULT, Arguments, Pixels, SharedPointer, View
+from kernyard.runtime.backend import FLOAT_MODE
 from kernyard.runtime.overlaps import overlapping
 from kernyard.runtime.scalars import dtype_of
 from kernyard.signature.encoding import dump_signatures
@@ -190,7 +191,7 @@ class StoredLaunch:
         with reading(self.path):
             options = {name: self.details[name] for name in _WORK_SIZES if name in self.details}
             if mode := expect(self._file.record.get("float_mode", 0), int, "float_mode"):
-                options["float_mode"] = mode
+                options[FLOAT_MODE] = mode
             return {**options, **expect(self.details.get("options", {}), dict, "options")}
 
     def case(self, typed_as: Signature | None = None) -> Case:

@@ -21,7 +21,7 @@ from kernyard.checking.inputs import value_lists
 from kernyard.checking.plan import Question
 from kernyard.checking.references import find_reference
 from kernyard.checking.report import write_report
-from kernyard.checking.run import Progress, Results, Run, check_all
+from kernyard.checking.run import CheckSettings, Progress, Results, check_all
 from kernyard.checking.target import Setup
 from kernyard.errors import ArgumentError, LoadError
 from kernyard.files import require_output
@@ -126,15 +126,17 @@ def run_tune(
     return _reported(results, report)
 
 
-def _require_outputs(run: Run, candidates: Sequence[Candidate], *outputs: PathLike | None) -> None:
+def _require_outputs(run: CheckSettings, candidates: Sequence[Candidate], *outputs: PathLike | None) -> None:
     paths = [os.fspath(path) for path in (run.results, *outputs) if path is not None]
     if len(set(map(os.path.realpath, paths))) < len(paths):
         raise ArgumentError(f"two of the outputs are one file: {', '.join(paths)}; give each its own")
     for path in paths:
-        require_output(path, _inputs(run, candidates))
+        # Results are only added to, and only to a file that is empty or holds some.
+        is_appended = path == run.results and os.path.isfile(path) and os.path.getsize(path)
+        require_output(path, () if is_appended else _inputs(run, candidates))
 
 
-def _inputs(run: Run, candidates: Sequence[Candidate]) -> Iterator[str]:
+def _inputs(run: CheckSettings, candidates: Sequence[Candidate]) -> Iterator[str]:
     question = run.question
     reference, swept = question.reference, value_lists(question.sweep, "sweep").values()
     yield from (*reference.paths, *files_in(chain(question.arguments.values(), *swept)))
@@ -172,7 +174,7 @@ def _make_run(
     ray: str | bool | None = None,
     progress: Progress | None = None,
     **options: Any,
-) -> Run:
+) -> CheckSettings:
     load_options = {name: options.pop(name) for name in BUILD_OPTIONS if name in options}
     make_request([], **load_options)  # a mistake there is the caller's, not each candidate's
     connect_options = {name: value for name, value in options.items() if value is not None}
@@ -201,7 +203,7 @@ def _make_run(
         )
     building = checked_timeout(build_timeout) or DEFAULT_BUILD_TIMEOUT
     tolerance = Tolerance(rtol, atol)
-    return Run(
+    return CheckSettings(
         Question(reference, arguments or {}, sweep or {}, tolerance, checked_timeout(timeout), load_options),
         Setup(target, connect_options, kernel, reference.paths, building, trusted, units),
         None if seed is None else int(seed),
@@ -210,7 +212,7 @@ def _make_run(
         jobs,
         None if results is None else os.fspath(results),
         rank,
-        progress or Run.progress,
+        progress or CheckSettings.progress,
     )
 
 

@@ -38,7 +38,7 @@ class Job:
     timeout: float
 
 
-class Answers(NamedTuple):
+class ReferenceRun(NamedTuple):
     outputs: list[dict[str, Any]]
     costs: list[Cost]
     longest: float  # seconds of the slowest call, by this machine's clock
@@ -56,7 +56,7 @@ def describe(setup: Setup, bundle: Bundle | None) -> tuple[Signature | None, boo
         return signature, counts_instructions, reference_files(bundle, image, signature.name)
 
 
-def run_reference(setup: Setup, bundle: Bundle, cases: Sequence[Case]) -> Answers:
+def run_reference(setup: Setup, bundle: Bundle, cases: Sequence[Case]) -> ReferenceRun:
     found, costs, longest = [], [], 0.0
     with CheckTarget(setup, REFERENCE_TIMEOUT) as opened, sharing_machine():
         image, own = opened.build(bundle, cases[0].signature)
@@ -67,7 +67,7 @@ def run_reference(setup: Setup, bundle: Bundle, cases: Sequence[Case]) -> Answer
                 longest = max(longest, time.monotonic() - start)
                 found.append(outputs_of(case, answer))
                 costs.append(replace(answer.cost, result=None))
-    return Answers(found, costs, longest)
+    return ReferenceRun(found, costs, longest)
 
 
 def examine(job: Job, bundle: Bundle) -> Verdict:

@@ -22,7 +22,7 @@ from kernyard.checking.plan import CheckWarning, NothingBuildsError, Prepared, Q
 from kernyard.checking.pool import ProcessPool
 from kernyard.checking.ranking import Estimate, estimate, standings
 from kernyard.checking.target import Setup, machine_name
-from kernyard.checking.timing import Timings, time_in_turns
+from kernyard.checking.timing import Timings, race
 from kernyard.errors import ArgumentError, LoadError
 from kernyard.runtime.backend import Cost
 from kernyard.targets.registry import usable_cpus
@@ -37,7 +37,7 @@ _REFERENCE = -1  # its number among the candidates
 
 
 @dataclass(frozen=True)
-class Run:
+class CheckSettings:
     question: Question
     setup: Setup
     seed: int | None = None
@@ -74,7 +74,7 @@ def order_of(verdict: Verdict) -> tuple[bool, float, float]:
     return (not verdict.ok, standing.rank if standing else math.inf, standing.value if standing else 0)
 
 
-def check_all(run: Run, subject: object, enter: Callable[[int], Sequence[Candidate]]) -> Results:
+def check_all(run: CheckSettings, subject: object, enter: Callable[[int], Sequence[Candidate]]) -> Results:
     """`enter` gives the candidates for a seed. `subject` tells them from those of other runs."""
     question = run.question
     name = cache.key(os.getcwd(), subject, question.reference.name, run.setup.spec)
@@ -100,7 +100,7 @@ def check_all(run: Run, subject: object, enter: Callable[[int], Sequence[Candida
     return replace(results, verdicts=named)
 
 
-def _open_executor(run: Run) -> Executor:
+def _open_executor(run: CheckSettings) -> Executor:
     if run.ray is not None:
         from kernyard.checking.cluster import RayExecutor
 
@@ -112,7 +112,12 @@ def _open_executor(run: Run) -> Executor:
 
 class _Check:
     def __init__(
-        self, run: Run, plan: Prepared, candidates: Sequence[Candidate], executor: Executor, journal: Journal
+        self,
+        run: CheckSettings,
+        plan: Prepared,
+        candidates: Sequence[Candidate],
+        executor: Executor,
+        journal: Journal,
     ) -> None:
         self._run, self._plan, self._candidates = run, plan, candidates
         self._executor, self._journal = executor, journal
@@ -236,9 +241,7 @@ class _Check:
 
         self._run.progress(stage, 0, len(groups))
         window = 1 if isinstance(self._executor, ProcessPool) else None  # one machine times one at a time
-        for done, ((group, key), result) in enumerate(
-            dispatch(self._executor, time_in_turns, tasks(), window), 1
-        ):
+        for done, ((group, key), result) in enumerate(dispatch(self._executor, race, tasks(), window), 1):
             self._run.progress(stage, done + len(stored), len(groups))
             if isinstance(result, Exception):
                 message = f"some candidates are not ranked, as their timing was lost each time: {result}"

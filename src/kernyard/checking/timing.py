@@ -50,7 +50,7 @@ class _RejectedError(Exception):
         self.verdict = verdict
 
 
-def time_in_turns(job: Job, bundles: Sequence[Bundle]) -> Timings:
+def race(job: Job, bundles: Sequence[Bundle]) -> Timings:
     results: list[list[float] | Verdict] = [[] for _ in range(len(bundles) + 1)]
     turns: dict[int, Callable[[], float]] = {}
     with CheckTarget(job.setup, job.timeout) as opened:

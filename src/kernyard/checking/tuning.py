@@ -128,7 +128,8 @@ def check_output(base: Candidate, path: str) -> None:
     if len(base.files) != 1:
         raise ArgumentError("a winner can be written only for a candidate that is one file")
     own = [os.path.splitext(file)[1] for file in base.files if not isinstance(file, bytes)]
-    if os.path.splitext(path)[1] not in (".o", *LANGUAGES, *own):
+    is_stream = os.path.islink(path) or (os.path.exists(path) and not os.path.isfile(path))
+    if os.path.splitext(path)[1] not in (".o", *LANGUAGES, *own) and not is_stream:
         raise ArgumentError(f"the winner's file {path} must end in .c, or in .o to keep its flags too")
 
 

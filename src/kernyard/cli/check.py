@@ -39,8 +39,9 @@ def command(
     checks.require_files(files)
     with checks.watching() as progress:
         found = run_check(files, rank=rank, against=against, arguments=texts, progress=progress, **shared)
-    if as_json:
-        output.print_json(checks.as_json(found, found.verdicts))
-    else:
-        checks.print_results(found, "candidate", checking.report)
+    with checks.beside(checking.report):
+        if as_json:
+            output.print_json(checks.as_json(found, found.verdicts))
+        else:
+            checks.print_results(found, "candidate", checking.report)
     return output.OK if all(found.verdicts) else output.FAILED

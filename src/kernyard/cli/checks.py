@@ -8,7 +8,7 @@ import sys
 import time
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, redirect_stdout
+from contextlib import AbstractContextManager, contextmanager, redirect_stdout
 from dataclasses import dataclass
 from typing import Annotated, Any
 
@@ -161,6 +161,11 @@ def watching() -> Iterator[Callable[[str, int, int], None]]:
         finally:
             if is_live:
                 bars.stop()
+
+
+def beside(*paths: str | None) -> AbstractContextManager[object]:
+    """Around what the command prints: if one of its files is stdout, that goes to stderr."""
+    return redirect_stdout(sys.stderr if any(map(output.is_stdout, filter(None, paths))) else sys.stdout)
 
 
 def as_json(results: Results, verdicts: Sequence[Verdict]) -> dict[str, Any]:

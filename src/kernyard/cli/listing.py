@@ -11,7 +11,7 @@ import numpy as np
 from kernyard.captures.matcher import make_matcher
 from kernyard.captures.reader import Capture, Launch, read_capture
 from kernyard.cli import output
-from kernyard.runtime.arguments import Place, View, mapped
+from kernyard.runtime.arguments import Location, View, mapped
 
 _SHOWN_LAUNCHES = 50
 
@@ -69,7 +69,7 @@ def _files_of(launch: Launch, extract: str | None, number: int) -> list[str]:
 
 
 def _outline(values: dict[str, Any]) -> Any:
-    def describe(_: Place, value: Any) -> Any:
+    def describe(_: Location, value: Any) -> Any:
         if not isinstance(value, View):
             return value
         return {"dtype": "struct" if value.dtype.names else str(value.dtype), "shape": value.shape}

@@ -34,8 +34,8 @@ def path_of(whole: str, key: str | int) -> str:
     return f"{whole}[{key}]" if isinstance(key, int) else f"{whole}.{key}" if whole else key
 
 
-class Place(NamedTuple):
-    """Where a value lies. A walk over a launch's values starts at `Place(type=signature)`."""
+class Location(NamedTuple):
+    """Where a value lies. A walk over a launch's values starts at `Location(type=signature)`."""
 
     path: str = ""
     type: Type | None = None  # as declared, if that is known
@@ -47,7 +47,7 @@ class Place(NamedTuple):
         """Whether the kernel may change what the value points to, or consists of."""
         return not self.type.const if isinstance(self.type, PointerType) else self.is_writable
 
-    def within(self, key: str | int) -> Place:
+    def within(self, key: str | int) -> Location:
         outer, inner, is_writable = self.type, None, self.holds_writable
         whole = outer.to if isinstance(outer, PointerType) else outer
         if isinstance(key, int):
@@ -58,13 +58,13 @@ class Place(NamedTuple):
             inner = whole.parameters[whole.labels.index(key)].type
         elif isinstance(whole, Signature):  # the result, or memory that no parameter points to
             inner, is_writable = whole.result if key == RESULT else None, True
-        return Place(path_of(self.path, key), inner, is_writable, self.depth + 1)
+        return Location(path_of(self.path, key), inner, is_writable, self.depth + 1)
 
 
-_ANYWHERE = Place()
+_ANYWHERE = Location()
 
 
-def mapped(value: Any, change: Callable[[Place, Any], Any], place: Place = _ANYWHERE) -> Any:
+def mapped(value: Any, change: Callable[[Location, Any], Any], place: Location = _ANYWHERE) -> Any:
     """A copy of a tree of dicts and lists. `change` gets each value, before those within it."""
     value = change(place, value)
     if isinstance(value, Mapping):
@@ -75,12 +75,12 @@ def mapped(value: Any, change: Callable[[Place, Any], Any], place: Place = _ANYW
 
 
 def walk(
-    value: Any, place: Place = _ANYWHERE, change: Callable[[Place, Any], Any] = lambda _, value: value
-) -> list[tuple[Place, Any]]:
+    value: Any, place: Location = _ANYWHERE, change: Callable[[Location, Any], Any] = lambda _, value: value
+) -> list[tuple[Location, Any]]:
     """Each value within a tree that is no dict or list, once `change` has been applied."""
     found = []
 
-    def note(place: Place, value: Any) -> Any:
+    def note(place: Location, value: Any) -> Any:
         if not isinstance(value := change(place, value), _CONTAINERS):
             found.append((place, value))
         return value
@@ -142,7 +142,7 @@ class Arguments:
     @classmethod
     def of(cls, signature: Signature, values: Mapping[str, Any]) -> Arguments:
         """On the arrays' own memory, unless they are strided. Those that overlap share a memory."""
-        root = Place(type=signature)
+        root = Location(type=signature)
         arrays = {
             place.path: leaf if leaf.flags.forc else np.ascontiguousarray(leaf)
             for place, leaf in walk(values, root)
@@ -174,7 +174,7 @@ class Arguments:
     def resolved(self) -> dict[str, Any]:
         """Values to call a kernel with. Each View is an array on these memories, and all else is a copy."""
 
-        def resolve(_: Place, value: Any) -> Any:
+        def resolve(_: Location, value: Any) -> Any:
             if isinstance(value, View):
                 return value.on(self.memories[value.memory])
             return value.copy() if isinstance(value, np.ndarray) else value
@@ -192,7 +192,7 @@ class Arguments:
                     fresh[:margin] = fresh[-margin:] = _GUARD
                     margins[number] = margin
 
-        def shift(_: Place, value: Any) -> Any:
+        def shift(_: Location, value: Any) -> Any:
             is_moved = isinstance(value, View) and value.memory in margins
             return replace(value, offset=value.offset + margin) if is_moved else value
 

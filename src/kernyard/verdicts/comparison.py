@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from kernyard import _native
 from kernyard.errors import ArgumentError
-from kernyard.runtime.arguments import Place, walk
+from kernyard.runtime.arguments import Location, walk
 from kernyard.runtime.handles import bytes_of
 
 _DEFAULT = -1.0
@@ -167,13 +167,13 @@ def compare_values(
 def _parts(name: str, value: Any) -> dict[str, Any]:
     """By path. An array of structs has a part for each member."""
 
-    def split(_: Place, part: Any) -> Any:
+    def split(_: Location, part: Any) -> Any:
         is_struct = isinstance(part, np.ndarray) and part.dtype.names
         return {member: part[member] for member in part.dtype.names} if is_struct else part
 
     if isinstance(value, np.ndarray) and not value.dtype.names:
         return {name: value}
-    return {place.path: part for place, part in walk(value, Place(name), split)}
+    return {place.path: part for place, part in walk(value, Location(name), split)}
 
 
 def _is_real(value: Any) -> bool:

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kernyard.runtime.access import backend_of, kernel_as
-from kernyard.runtime.arguments import GUARD_BYTES, KINDS, RESULT, Arguments, Place, View, walk
+from kernyard.runtime.arguments import GUARD_BYTES, KINDS, RESULT, Arguments, Location, View, walk
 from kernyard.runtime.backend import Cost
 from kernyard.runtime.kernel import Kernel
 from kernyard.runtime.module import Module
@@ -41,7 +41,7 @@ class Sides(NamedTuple):
 def sides_of(signature: Signature, values: Mapping[str, Any], result: Any = None) -> Sides:
     sides = Sides({}, {})
     returned = {} if isinstance(signature.result, Void) else {RESULT: result}
-    for place, value in walk({**returned, **values}, Place(type=signature), _joined):
+    for place, value in walk({**returned, **values}, Location(type=signature), _joined):
         is_array, type_ = isinstance(value, np.ndarray), place.type
         is_output = place.holds_writable if is_array else place.is_writable
         if isinstance(type_, PointerType) and not is_array:
@@ -53,7 +53,7 @@ def sides_of(signature: Signature, values: Mapping[str, Any], result: Any = None
     return sides
 
 
-def _joined(place: Place, value: Any) -> Any:
+def _joined(place: Location, value: Any) -> Any:
     """A member that is an array has one path, whether it was given as an array or as a list."""
     if isinstance(place.type, ArrayType) and isinstance(value, list | tuple):
         item, _ = flatten_array(place.type)

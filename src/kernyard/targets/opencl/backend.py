@@ -26,7 +26,7 @@ from kernyard.signature.model import SLOT_BYTES, PointerType, Signature, StructT
 from kernyard.signature.rules import WRITES
 from kernyard.targets.opencl.connection import connect_driver
 from kernyard.targets.opencl.images import build_image, program_of
-from kernyard.targets.opencl.model import WORK_SIZES, Device, KernelInfo, Local, Resident, Sampler
+from kernyard.targets.opencl.model import WORK_SIZES, DeviceInfo, KernelInfo, Local, Resident, Sampler
 from kernyard.targets.opencl.signatures import as_seen
 
 _MAX_ITEMS = 1 << 48
@@ -45,7 +45,7 @@ class OpenclBackend(Backend):
         self._spare: tuple[DeviceProgram, int] | None = (
             None  # built for its signatures, and about to be loaded
         )
-        self.device: Device = self.call("describe")
+        self.device: DeviceInfo = self.call("describe")
 
     def call(self, method: str, *arguments: Any, timeout: float | None = None) -> Any:
         with self._lock:

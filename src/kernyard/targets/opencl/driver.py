@@ -19,7 +19,7 @@ from kernyard.runtime.backend import Bytes
 from kernyard.targets.opencl.model import (
     ARGUMENT_INFO,
     WORK_SIZES,
-    Device,
+    DeviceInfo,
     KernelInfo,
     Local,
     ParameterInfo,
@@ -79,10 +79,10 @@ class Driver:
         self._buffers: dict[int, Any] = {}
         self._programs: dict[int, dict[str, Any]] = {}
 
-    def describe(self) -> Device:
+    def describe(self) -> DeviceInfo:
         device = self._device
         major, minor = re.findall(r"\d+", device.version)[:2]
-        return Device(
+        return DeviceInfo(
             device.name.strip(),
             100 * int(major) + 10 * int(minor),
             tuple(device.extensions.split()),

@@ -22,7 +22,7 @@ from kernyard.build.watched import Watched
 from kernyard.errors import ArgumentError, BuildError, LoadError
 from kernyard.signature.model import Signature
 from kernyard.targets.opencl import signatures
-from kernyard.targets.opencl.model import ARGUMENT_INFO, Device, KernelInfo
+from kernyard.targets.opencl.model import ARGUMENT_INFO, DeviceInfo, KernelInfo
 
 CODE = "program"
 _SPIRV_MAGIC = b"\x03\x02\x23\x07"
@@ -92,7 +92,7 @@ def program_of(image: Image) -> DeviceProgram:
 
 
 def build_image(
-    request: Request, device: Device, compile_: Callable[[DeviceProgram], Mapping[str, KernelInfo]]
+    request: Request, device: DeviceInfo, compile_: Callable[[DeviceProgram], Mapping[str, KernelInfo]]
 ) -> Image:
     """The driver builds it each time, since only the driver knows what its compiler reads."""
     readable = Request((), include=_searched(request), flags=request.flags)
@@ -144,7 +144,7 @@ def build_image(
 
 
 def _written_signatures(
-    request: Request, readable: Request, device: Device, kernels: Mapping[str, KernelInfo], work: str
+    request: Request, readable: Request, device: DeviceInfo, kernels: Mapping[str, KernelInfo], work: str
 ) -> dict[str, Signature]:
     if request.header is not None:
         text = f"#include {json.dumps(request.header, ensure_ascii=False)}"

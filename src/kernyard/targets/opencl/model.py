@@ -9,7 +9,7 @@ ARGUMENT_INFO = "-cl-kernel-arg-info"
 WORK_SIZES = ("global_size", "local_size", "global_offset")
 
 
-class Device(NamedTuple):
+class DeviceInfo(NamedTuple):
     name: str
     version: int  # as __OPENCL_VERSION__
     extensions: tuple[str, ...]

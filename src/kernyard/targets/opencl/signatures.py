@@ -30,7 +30,7 @@ from kernyard.signature.model import (
     Void,
 )
 from kernyard.signature.source import Wanted
-from kernyard.targets.opencl.model import Device, KernelInfo, ParameterInfo
+from kernyard.targets.opencl.model import DeviceInfo, KernelInfo, ParameterInfo
 
 _DIALECT = os.path.join(cache.NATIVE, "opencl", "dialect.h")
 _NUMBER = re.compile(rf"({'|'.join(SCALARS)})(2|3|4|8|16)?")
@@ -76,7 +76,7 @@ def _type_from_driver(parameter: ParameterInfo) -> Type:
     return type_ or Unsupported(f"a {parameter.type_name}, which is not built in; pass signatures=")
 
 
-def preprocess_opencl(text: bytes, request: Request, device: Device, work: str) -> Preprocessed:
+def preprocess_opencl(text: bytes, request: Request, device: DeviceInfo, work: str) -> Preprocessed:
     """With the macros that the device's compiler is known to have. Raises BuildError."""
     language = [re.sub(r"\D", "", flag) + "0" for flag in request.flags if flag.startswith("-cl-std=")]
     macros = [
