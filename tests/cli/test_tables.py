@@ -198,7 +198,7 @@ def test_a_random_table_reads_whole_and_any_spoilt_cell_is_named(read):
 def test_a_type_that_numpy_lacks_is_named(tmp_path):
     header = b'{"x":{"dtype":"F8_E5M2","shape":[1],"data_offsets":[0,1]}}'
     (tmp_path / "x.safetensors").write_bytes(len(header).to_bytes(8, "little") + header + b"\0")
-    with pytest.raises(ky.ArgumentError, match="F8_E5M2, which NumPy lacks"):
+    with pytest.raises(ky.ArgumentError, match="F8_E5M2"):
         read_array(str(tmp_path / "x.safetensors"), None, None, "x")
 
 

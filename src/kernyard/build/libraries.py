@@ -11,9 +11,10 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache as remember
 
-from kernyard.build.inputs import Binary, Watched, read_binary
+from kernyard.build.inputs import Binary, read_binary
 from kernyard.build.request import Request
 from kernyard.build.toolchain import Toolchain
+from kernyard.build.watched import Watched
 from kernyard.errors import LoadError
 
 MAX_LIBRARIES = 256

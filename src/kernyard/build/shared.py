@@ -188,6 +188,8 @@ def _copy_private(libraries: Sequence[Library], own: Sequence[Library], director
 
 def loader_error(image: Image, message: str) -> LoadError:
     """From the dynamic loader's message, which is about the cache's files."""
+    if "failed to map segment" in message:
+        cache.require_runnable()
     if symbol := message.partition("undefined symbol: ")[2]:
         message = f"undefined symbol: {symbol}; name its library in libraries=, or give it in imports="
     elif called := re.fullmatch(r"a constructor calls import (\d+)", message):

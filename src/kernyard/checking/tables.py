@@ -8,6 +8,7 @@ from __future__ import annotations
 import math
 import os
 import re
+import tempfile
 import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -269,12 +270,12 @@ def _load_plain(text: str, layout: Layout, dtype: np.dtype[Any]) -> NDArray[Any]
     ]
     try:
         # It reads a path in blocks, and anything else line by line.
-        with open(os.memfd_create("table"), "wb") as file, warnings.catch_warnings():
+        with tempfile.NamedTemporaryFile() as file, warnings.catch_warnings():
             warnings.simplefilter("error")  # before NumPy 2.3, 1.5 is read as an integer with a warning
             file.write(text.encode())
             file.flush()
             table = np.loadtxt(
-                f"/proc/self/fd/{file.fileno()}",
+                file.name,
                 np.dtype(fields) if has_text or spare else wide,
                 comments=None,
                 delimiter={" ": None, ONE_COLUMN: ","}.get(layout.separator, layout.separator),

@@ -22,7 +22,7 @@ from typing import Annotated, Any, TextIO, get_type_hints
 import typer
 
 from kernyard import __version__
-from kernyard.build.pipeline import progress
+from kernyard.build.entries import progress
 from kernyard.cli import output
 from kernyard.cli.options import Group
 from kernyard.errors import Error, KernelError

@@ -22,7 +22,6 @@ from kernyard.signature.model import (
     StructType,
     Type,
     Unsupported,
-    Void,
     flatten_array,
     pointers_in,
 )
@@ -38,29 +37,6 @@ def has_dtype(size: int, digits: int) -> bool:
     """Whether NumPy has a target's long double, with so many bytes and binary digits."""
     own = np.finfo(np.longdouble)
     return size == 8 or (size, digits) == (own.dtype.itemsize, own.nmant + 1)
-
-
-def contradicts(given: Signature, defined: Signature) -> bool:
-    """Whether a call by `given` would surely hand garbage to the function, or take some back.
-
-    Users may well restate pointers and integers; floats travel in other registers and formats.
-    """
-    if given.problem or defined.problem:
-        return False
-    pairs = [(a.type, b.type) for a, b in zip(given.parameters, defined.parameters, strict=False)]
-    if not isinstance(given.result, Void):
-        pairs.append((given.result, defined.result))
-    forms = [(_float_form(a), _float_form(b)) for a, b in pairs]
-    if any(None in pair for pair in forms):
-        return False
-    return len(given.parameters) < len(defined.parameters) or any(a != b for a, b in forms)
-
-
-def _float_form(type_: Type) -> str | None:
-    """Empty for what is no float. None for what may be spelled as several parameters."""
-    if isinstance(type_, StructType) or (isinstance(type_, Scalar) and type_.kind == "complex"):
-        return None
-    return f"{type_.kind}{type_.size}" if isinstance(type_, Scalar) and not type_.is_integer else ""
 
 
 def unbindable(name: str, problem: str, text: str | None = None) -> Signature:

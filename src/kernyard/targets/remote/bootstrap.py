@@ -9,7 +9,7 @@ from collections import defaultdict
 from typing import NamedTuple
 
 from kernyard.build import cache
-from kernyard.build.pipeline import progress
+from kernyard.build.entries import progress
 from kernyard.errors import TargetError
 from kernyard.targets.agent.program import SHARED_IMAGES, SUPERVISOR_AND_WORKER, build_agent
 from kernyard.targets.remote.link import Link
