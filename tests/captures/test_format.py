@@ -96,7 +96,7 @@ def launch_file(tmp_path):
 
 
 def read_all(directory):
-    return [(x.inputs, x.outputs, x.overlaps, x.signature) for x in ky.read_capture(directory)]
+    return [(x.inputs, x.outputs, x.overlaps, x.case(), x.unchanged()) for x in ky.read_capture(directory)]
 
 
 def changed(*path, to):
@@ -251,6 +251,24 @@ def test_any_other_record_is_read_or_refused_with_a_capture_error(launch_file, t
             except ky.CaptureError:
                 refused += 1
     assert refused > 200
+
+
+def test_a_devices_source_cannot_include_a_file_of_the_user(launch_file, tmp_path, tmp_path_factory):
+    (mine := tmp_path_factory.mktemp("mine") / "notes.h").write_text("private")
+    source = f'#include "{mine}"\nkernel void shift(global float *from, global float *to) {{}}'.encode()
+    (tmp_path / "files" / (digest := hashlib.sha256(source).hexdigest())).write_bytes(source)
+    details = {"units": [{"options": "", "constants": []}], "home": 0, "parameters": [{"kind": "buffer"}] * 2}
+    record = {
+        **RECORD,
+        "kind": "opencl",
+        "details": details,
+        "inputs": {x: {"array": x} for x in ("from", "to")},
+    }
+    write_launch(launch_file, {**record, "files": [{"name": "a.cl", "role": "source", "sha256": digest}]})
+    (launch,) = ky.read_capture(tmp_path)
+    with pytest.raises(ky.BuildError, match="may read only the capture"):
+        launch.units_request(is_trusted=False)
+    assert launch.units_request(is_trusted=True).program.units[0].code == source
 
 
 def test_what_is_no_capture_is_named(tmp_path):

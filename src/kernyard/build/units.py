@@ -10,9 +10,6 @@ from kernyard.build.request import Request
 
 UnitKind: TypeAlias = Literal["source", "binary", "il", "built-in"]
 
-# Of a unit's options, those that the reader of signatures needs. Only the driver gets the others.
-_PREPROCESSING = re.compile(r"(?<!\S)(-[DI]|-cl-std=)\s*(\S+)")
-
 
 @dataclass(frozen=True)
 class Unit:
@@ -22,6 +19,11 @@ class Unit:
     code: bytes
     options: str = ""
     constants: tuple[tuple[int, bytes], ...] = ()  # specialization constants of IL
+
+    @property
+    def preprocessing_flags(self) -> tuple[str, ...]:
+        """Those of its options that the reader of signatures needs. Only the driver gets the others."""
+        return tuple(map("".join, re.findall(r"(?<!\S)(-[DI]|-cl-std=)\s*(\S+)", self.options)))
 
 
 @dataclass(frozen=True)
@@ -39,7 +41,7 @@ class UnitsRequest(Request):
     seen: str  # the kernel's Signature as far as its launch showed it, from dump_signatures
 
     def around(self, replacement: Request) -> UnitsRequest:
-        flags = map("".join, _PREPROCESSING.findall(self.program.units[self.home].options))
+        flags = self.program.units[self.home].preprocessing_flags
         own = {each.name: getattr(replacement, each.name) for each in fields(Request)}
         return replace(self, **{**own, "flags": (*flags, *replacement.flags)})
 

@@ -234,7 +234,7 @@ class Replayer:
 
     def _replacing(self, launch: StoredLaunch, target: Target, replacement: Replacement) -> Module:
         def build() -> Any:
-            request, units = replacement.request(), launch.units_request()
+            request, units = replacement.request(), launch.units_request(self._settings.is_trusted)
             request = units.around(request) if units else request
             originals = {launch.kernel: launch.signature}
             return replacements.build_in_place_of(backend_of(target), request, replacement.name, originals)
@@ -266,7 +266,7 @@ def _require_complete(launch: StoredLaunch) -> None:
 
 def own_request(launch: StoredLaunch, is_trusted: bool) -> Request:
     """What builds the code that was captured. Raises CaptureError."""
-    return launch.units_request() or request_of(launch, is_trusted)
+    return launch.units_request(is_trusted) or request_of(launch, is_trusted)
 
 
 def _load_own(target: Target, request: Request) -> Module:

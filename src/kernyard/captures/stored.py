@@ -10,7 +10,8 @@ from typing import Any, NamedTuple, get_args
 
 import numpy as np
 
-from kernyard.build.request import PathLike
+from kernyard.build.confine import vet_includes
+from kernyard.build.request import Confinement, PathLike, Request
 from kernyard.build.units import DeviceProgram, Unit, UnitKind, UnitsRequest
 from kernyard.captures import launchfile, signatures, store
 from kernyard.captures.launchfile import AFTER, BEFORE, LaunchFile
@@ -164,8 +165,11 @@ class StoredLaunch:
             )
         return self.files, repr(details["build"]) if "build" in details else self.kernel
 
-    def units_request(self) -> UnitsRequest | None:
-        """What builds its code, if a driver compiled that in another process."""
+    def units_request(self, is_trusted: bool) -> UnitsRequest | None:
+        """What builds its code, if a driver compiled that in another process.
+
+        Raises BuildError if a source would include a file of this machine's user.
+        """
         if "units" not in self.details:
             return None
         with reading(self.path):
@@ -173,6 +177,10 @@ class StoredLaunch:
             linking = self.details.get("link_options")
             program = DeviceProgram(units, None if linking is None else expect(linking, str, "link_options"))
             home = range(len(units))[expect(self.details["home"], int, "home")]
+        for unit in (each for each in units if each.kind == "source" and not is_trusted):
+            vet_includes(
+                Request((unit.code,), flags=unit.preprocessing_flags, confinement=Confinement("capture"))
+            )
         return UnitsRequest((), program=program, home=home, seen=dump_signatures([self.signature]))
 
     def _unit(self, file: StoredFile, described: Mapping[str, Any]) -> Unit:

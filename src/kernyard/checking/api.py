@@ -196,7 +196,7 @@ def _make_run(
     reference = find_reference(against, kernel)
     first = reference.launches[0] if reference.launches else None
     target = target or (isolated_spec(first.language) if first else ISOLATED_SPEC)
-    units = first.units_request() if first else None
+    units = first.units_request(trusted) if first else None
     if first and units and traits_of(target).language != first.language:
         raise ArgumentError(
             f"{first.kernel} ran on a device; check it with --on {isolated_spec(first.language)}"
