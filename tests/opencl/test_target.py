@@ -182,6 +182,8 @@ def test_an_isolated_target_survives_a_crash_and_a_hang(capsys):
             mod.wild(x, 1 << 44)
         with pytest.raises(ky.KernelTimeout, match="spin ran past"):
             mod.spin.options(timeout=0.3)(x)
+        with pytest.raises(ky.KernelCrash, match="wild wrote past the end of x"):
+            mod.wild(x, 2)
         mod.say(7)
         assert (capsys.readouterr().out, x.tolist(), target.generation) == ("said 7\n", [0, 0], 2)
         with pytest.raises(ky.TargetError, match="lost"):
@@ -247,11 +249,3 @@ def test_replay_and_check_judge_its_launches_as_any_others(target, tmp_path):
             ky.check(sources, against=tmp_path, target=isolated)
         verdicts = ky.check(sources[:2], against=tmp_path, target=isolated, trusted=True, rank=False)
     assert [verdict.reason for verdict in verdicts] == list(FAULTS.values())[:2]
-
-
-def test_a_write_past_an_array_is_reported_and_changes_nothing(mod):
-    x = np.ones(4, np.float32)
-    with pytest.raises(ky.KernelCrash, match="scale wrote past the end of x"):
-        mod.scale.options(global_size=5)(x, 2)
-    mod.scale.options(global_size=1)(x, 3)
-    assert x.tolist() == [3, 1, 1, 1]

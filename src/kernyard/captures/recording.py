@@ -218,7 +218,8 @@ class _Pending:
         }
         text = json.dumps(self.record, separators=(",", ":"), default=int)  # NumPy's integers
         tensors = tuple(
-            (name, x.dtype.name, x if x.flags.c_contiguous else x.T) for name, x in arrays.items()
+            (name, str(encode_dtype(x.dtype)), x if x.flags.c_contiguous else x.T)
+            for name, x in arrays.items()
         )
         return self._writer.write(text, tensors, is_finished)
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -34,6 +35,7 @@ class Opaque:
         return f"<{self.description}>"
 
 
+@lru_cache(256)
 def encode_dtype(dtype: np.dtype[Any]) -> Any:
     """A dtype that the format has no name for becomes bytes without a meaning."""
     if dtype.name in _NUMPY_NAMES | _ML_NAMES:

@@ -115,7 +115,7 @@ def _try_cases(job: Job, kernel: JudgedKernel) -> Verdict:
             worst[each.name] = max(worst.get(each.name, each), each, key=lambda d: d.largest_error)
         if not is_repeat and any(case is timed for timed in job.timed):
             costs.append(answer.cost)
-        earlier = outputs_of(case, answer)
+        earlier = case, answer
     largest = max((each.largest_error for each in worst.values()), default=0.0)
     inputs = f"{len(job.cases)} inputs" if len(job.cases) > 1 else "its one input"
     message = f"matches on {inputs} (largest error {largest:.3g})"
@@ -134,7 +134,7 @@ def _diagnose(
     kernel: JudgedKernel,
     case: Case,
     answer: Answer,
-    earlier: dict[str, Any] | None,
+    earlier: tuple[Case, Answer] | None,
     verdict: Verdict,
     is_repeat: bool,
 ) -> Verdict:
@@ -146,7 +146,7 @@ def _diagnose(
     its_own = replace(case, expected=outputs_of(case, answer), atol={})
     if _differs(its_own, outputs_of(case, kernel.run(case)), job.tolerance):
         return varied(verdict, "another answer on a second try")
-    if earlier and not _differs(its_own, earlier, Tolerance(0, 0)):
+    if earlier and not _differs(its_own, outputs_of(*earlier), Tolerance(0, 0)):
         return replace(verdict, message=f"{verdict.message}. That was its answer to the input before")
     return verdict
 

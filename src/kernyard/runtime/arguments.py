@@ -24,8 +24,11 @@ from kernyard.signature.model import ArrayType, PointerType, Signature, StructTy
 
 RESULT = "return"  # the path of the C result, which no parameter can have
 GUARD_BYTES = 4096  # a margin that catches most overruns
-KINDS = "kinds"  # the launch option that tells a backend, by position, what an array stands for
+# The launch option of a device's backend by which a judge has it watch the ends of all arrays. By
+# parameter's position it gives each array's View, which tells its kind, and its whole memory.
+JUDGED = "judged"
 _GUARD = 0xA5
+_LEAVES = (np.ndarray, int, float)  # the usual ones, which are quicker to tell than a Mapping
 _CONTAINERS = (Mapping, list, tuple)
 
 
@@ -67,6 +70,8 @@ _ANYWHERE = Location()
 def mapped(value: Any, change: Callable[[Location, Any], Any], place: Location = _ANYWHERE) -> Any:
     """A copy of a tree of dicts and lists. `change` gets each value, before those within it."""
     value = change(place, value)
+    if isinstance(value, _LEAVES):
+        return value
     if isinstance(value, Mapping):
         return {key: mapped(item, change, place.within(key)) for key, item in value.items()}
     if isinstance(value, list | tuple):
@@ -179,7 +184,7 @@ class Arguments:
                 return value.on(self.memories[value.memory])
             return value.copy() if isinstance(value, np.ndarray) else value
 
-        return dict(mapped(self.values, resolve))
+        return {label: mapped(value, resolve) for label, value in self.values.items()}
 
     def copy(self, margin: int = 0, only: Container[int] | None = None) -> Arguments:
         """With fresh memories, or `only` some. Each lies between two margins of guard bytes."""

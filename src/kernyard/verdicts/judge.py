@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kernyard.runtime.access import backend_of, kernel_as
-from kernyard.runtime.arguments import GUARD_BYTES, KINDS, RESULT, Arguments, Location, View, walk
+from kernyard.runtime.arguments import GUARD_BYTES, JUDGED, RESULT, Arguments, Location, View, walk
 from kernyard.runtime.backend import Cost
 from kernyard.runtime.kernel import Kernel
 from kernyard.runtime.module import Module
@@ -41,7 +41,8 @@ class Sides(NamedTuple):
 def sides_of(signature: Signature, values: Mapping[str, Any], result: Any = None) -> Sides:
     sides = Sides({}, {})
     returned = {} if isinstance(signature.result, Void) else {RESULT: result}
-    for place, value in walk({**returned, **values}, Location(type=signature), _joined):
+    passed = {label: value for label, value in values.items() if not isinstance(value, int | float)}
+    for place, value in walk({**returned, **passed}, Location(type=signature), _joined):
         is_array, type_ = isinstance(value, np.ndarray), place.type
         is_output = place.holds_writable if is_array else place.is_writable
         if isinstance(type_, PointerType) and not is_array:
@@ -147,13 +148,11 @@ class JudgedKernel:
             signature = as_original(self._own, original, sources, texts)
             self._forms[original, texts] = sources, signature, self._kernel(signature, {})
         sources, signature, kernel = self._forms[original, texts]
-        kinds = {
-            i: (view, copy.memories[view.memory])
-            for i, view in enumerate(copy.values.values())
-            if isinstance(view, View) and type(view) is not View
-        }
-        given = {**copy.options, KINDS: kinds} if kinds else copy.options
-        if options := {name: value for name, value in given.items() if name in self._known}:
+        options = {name: value for name, value in copy.options.items() if name in self._known}
+        if JUDGED in self._known:
+            views = (pair for pair in enumerate(copy.values.values()) if isinstance(pair[1], View))
+            options[JUDGED] = {i: (view, copy.memories[view.memory]) for i, view in views}
+        if options:
             kernel = self._kernel(signature, options)
         passed = [x.value if isinstance(x, Size) else values[original.labels[x]] for x in sources]
         return partial(_call, kernel, passed), Answer(copy, values, Cost())

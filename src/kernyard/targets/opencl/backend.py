@@ -18,7 +18,7 @@ from kernyard.build.interface import Interface
 from kernyard.build.request import Request
 from kernyard.build.units import DeviceProgram, UnitsRequest
 from kernyard.errors import ArgumentError, KernelCrash, TargetError
-from kernyard.runtime.arguments import GUARD_BYTES, KINDS, Arguments, Pixels, SharedPointer, View
+from kernyard.runtime.arguments import GUARD_BYTES, JUDGED, Arguments, Pixels, SharedPointer, View
 from kernyard.runtime.backend import Allocation, Backend, Bytes, Capabilities, Cost, Importer, Instance
 from kernyard.signature.device import LOCAL_OR_NULL, LOCAL_SIZE, SAMPLER, padded
 from kernyard.signature.encoding import load_signatures
@@ -34,7 +34,7 @@ _BYTE = np.dtype(np.uint8)
 
 
 class OpenclBackend(Backend):
-    launch_options = frozenset((*WORK_SIZES, KINDS))
+    launch_options = frozenset((*WORK_SIZES, JUDGED))
 
     def __init__(self, number: int, is_isolated: bool, sizes: Mapping[str, object]) -> None:
         self.launch_defaults = {name: _size("connect", name, value) for name, value in sizes.items()}
@@ -136,9 +136,9 @@ class OpenclInstance(Instance):
         return Cost(seconds=seconds) if launch.is_measured else None
 
     def _run(self, launch: RawLaunch, arguments: Arguments, written: list[int]) -> float:
-        """A device protects no memory, so what the kernel may write lies between guard bytes."""
+        """A device protects no memory. Where faults are expected, what may be written lies between guards."""
         sent = arguments
-        if written:
+        if written and (self._backend.capabilities.survives_crash or JUDGED in (launch.options or {})):
             images = {view.memory for view in arguments.views.values() if isinstance(view, Pixels)}
             sent = arguments.copy(max(GUARD_BYTES, self._backend.device.alignment), set(written) - images)
         seconds, contents = self._backend.call(
@@ -172,7 +172,7 @@ class OpenclInstance(Instance):
             if holder != 0 or at != signature.slots[parameter] * SLOT_BYTES:
                 raise ArgumentError(f"{launch.name}: {label} holds a pointer, which a device cannot follow")
             view, key = View(0, 0, _BYTE, (memory.size,)), ("alone", region)
-            kind, whole = options.get(KINDS, {}).get(parameter, (None, None))
+            kind, whole = options.get(JUDGED, {}).get(parameter, (None, None))
             if isinstance(kind, SharedPointer):
                 view, key, memory = kind, ("whole", kind.memory), whole
             elif isinstance(kind, Pixels):
