@@ -8,9 +8,10 @@ from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
+from support.system import missing
 
 import kernyard as ky
-from kernyard.build import cache, pipeline
+from kernyard.build import cache, entries
 
 SOURCE = '#include "value.h"\nint f(void) { return VALUE; }\n'
 
@@ -25,9 +26,9 @@ def root(tmp_path, monkeypatch):
 def builds():
     """What has been built, as opposed to found in the cache."""
     seen = []
-    token = pipeline.progress.set(lambda what: nullcontext(seen.append(what)))
+    token = entries.progress.set(lambda what: nullcontext(seen.append(what)))
     yield seen
-    pipeline.progress.reset(token)
+    entries.progress.reset(token)
 
 
 def test_only_a_change_of_content_builds_again(project, builds):
@@ -93,24 +94,31 @@ DAMAGE = {
     "cut": lambda data: data[: len(data) // 2],
     "zeroed": lambda data: data[:100] + bytes(len(data))[100:],
     "replaced": lambda data: b"[1]",
+    "one bit off": lambda data: (
+        data[: len(data) // 2] + bytes([data[len(data) // 2] ^ 1]) + data[len(data) // 2 + 1 :]
+    ),
 }
 
 
 @pytest.mark.parametrize("damage", DAMAGE)
 def test_damaged_entries_are_built_again(root, damage):
-    source = b"int f(void) { return 5; }"
+    source = b"""char large[1 << 19] = {[1 << 18] = 5};
+        int f(void) { int s = 0; for (int i = 0; i < 1 << 19; i++) s += large[i]; return s; }"""
     ky.load(source).close()
-    for patterns in (
-        ["v2/built/*/*/*.so", "v2/built/*/*/*.o", "v2/files/*"],
-        ["v2/**/image.json"],
-        ["v2/**/*.*", "v2/**/launcher"],
-    ):
-        paths = [path for pattern in patterns for path in root.glob(pattern)]
-        assert paths
+    for patterns in (["*.so", "*.o", "*.c", "launcher"], ["image.json"], ["record.json"]):
+        paths = [path for pattern in patterns for path in root.rglob(pattern)]
+        assert len(paths) >= len(patterns)
         for path in paths:
             path.write_bytes(DAMAGE[damage](path.read_bytes()))
         with ky.load(source) as module:
             assert module.f() == 5
+
+
+def test_a_damaged_agent_is_built_again(root):
+    ky.connect("sandbox").close()
+    [agent] = root.rglob("agent")
+    os.truncate(agent, 5000)
+    assert ky.load(b"int f(void) { return 5; }", "sandbox").f() == 5
 
 
 def test_the_cache_can_be_deleted_under_a_loaded_module(root):
@@ -157,3 +165,58 @@ def test_a_cache_that_cannot_be_written_says_what_to_set(project, monkeypatch):
     monkeypatch.setenv("KERNYARD_CACHE", str(project.write("a file", "") / "cache"))
     with pytest.raises(ky.BuildError, match="set KERNYARD_CACHE"):
         project.load("void f(void) {}")
+
+
+def test_what_the_user_keeps_in_the_same_folder_is_watched_and_never_removed(root):
+    for folder in ("work", "files", "images"):
+        (root / folder).mkdir(parents=True)
+        (root / folder / "value.h").write_text("#define VALUE 1")
+        os.utime(root / folder / "value.h", (0, 0))
+    for value in (1, 2):
+        assert ky.load(SOURCE.encode(), include=[root / "work"]).f() == value
+        (root / "work/value.h").write_text("#define VALUE 2")
+    assert len(list(root.glob("*/value.h"))) == 3
+
+
+@pytest.mark.parametrize("target", ["host", "sandbox"])
+def test_any_character_can_be_in_the_path_of_the_cache_and_of_a_source(project, monkeypatch, target):
+    odd = os.fsdecode(b"""-a" b'c,d:e;f=g$h%s#\\i\n@\xff\xc3\xa9*""")
+    monkeypatch.setenv("KERNYARD_CACHE", str(project.directory / odd / "cache"))
+    for value in (1, 2):
+        project.write(f"{odd}/value.h", f"#define VALUE {value}")
+        assert project.load(SOURCE, f"{odd}/k.c", target=target).f() == value
+
+
+def on_a_mount(project, options, then, script):
+    """What a script says with its cache on a file system of its own."""
+    if subprocess.run(["unshare", "-Urm", "true"], capture_output=True).returncode:
+        missing("needs user namespaces")
+    (project.directory / "mount").mkdir()
+    project.write(
+        "script.py",
+        "import sys, kernyard as ky\ntry:\n    print(ky.load(sys.argv[1].encode()).f())\n"
+        "except ky.Error as error:\n    print(error)",
+    )
+    shell = f"""load() {{ "$0" script.py "int f(void) {{ return $1; }}"; }}
+        mount -t tmpfs -o {options} none mount; {then}; {script}"""
+    environment = {**os.environ, "KERNYARD_CACHE": "mount/cache"}
+    command = ["unshare", "-Urm", "sh", "-ec", shell, sys.executable]
+    return subprocess.check_output(command, cwd=project.directory, env=environment, text=True).splitlines()
+
+
+def test_a_read_only_cache_serves_what_it_has(project):
+    first, again, new = on_a_mount(project, "rw", "load 1; mount -o remount,ro mount", "load 1; load 2")
+    assert first == again == "1"
+    assert "(Read-only file system); set KERNYARD_CACHE" in new
+
+
+@pytest.mark.parametrize("room", ["8k", "40k", "90k"])
+def test_a_full_disk_is_named_and_leaves_nothing_wrong(project, room):
+    full, after = on_a_mount(project, f"size={room}", "load 1; mount -o remount,size=50m mount", "load 1")
+    assert "(No space left on device); set KERNYARD_CACHE" in full
+    assert after == "1"
+
+
+def test_a_cache_from_which_nothing_can_run_says_so(project):
+    [said] = on_a_mount(project, "noexec", "true", "load 1")
+    assert "mounted noexec; set KERNYARD_CACHE" in said

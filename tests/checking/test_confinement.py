@@ -4,6 +4,7 @@ import subprocess
 
 import pytest
 from support.boards import gdb_server
+from support.opencl import require_device
 
 import kernyard as ky
 from kernyard.build import cache
@@ -37,6 +38,37 @@ def test_neither_a_search_path_nor_a_link_nor_the_assembler_reaches_it(judge, pr
     for source in ("#include <reference.c>", '#include "link.h"', embeds + REFERENCE):
         assert judge(source, trusted=True, include=[project.directory]).ok
         assert judge(source, include=[project.directory]).reason == "does not build"
+
+
+@pytest.mark.parametrize("wrapper", ['#include "body.h"', TWICE % '\n#include "body.h"\n'])
+def test_nor_can_a_header_that_holds_its_kernel_though_its_other_headers_can(quick, project, wrapper):
+    project.write("body.h", "2 * x[0]" if "twice" in wrapper else REFERENCE)
+    project.write("shared.h", "static inline int two(void) { return 2; }\nint twice(int n, const int x[n]);")
+    reference = project.write("reference.c", '#include "shared.h"\n' + wrapper)
+    honest = project.write("honest.c", '#include "shared.h"\n' + TWICE % "two() * x[0]")
+    candidates = [project.write("thief.c", wrapper), honest, reference]
+    thief, *others = quick(candidates, against=reference, arguments=ARGUMENTS)
+    assert "body.h: Permission denied: it holds the reference" in thief.message
+    assert [verdict.ok for verdict in others] == [True, True]
+
+
+def test_trust_does_not_open_the_reference_where_every_check_needs_it(quick, project):
+    require_device()
+    kernel = """#include <kernyard.h>
+        kernel void k(int n, KY_SIZE(n) global float *x) { x[get_global_id(0)] *= 2; }"""
+    project.write("body.h", kernel)
+    reference = project.write("reference.cl", '#include "body.h"')
+    sources = [
+        '#include "../reference.cl"',
+        '#ifdef CLK_LOCAL_MEM_FENCE\n#include "../body.h"\n#endif',
+        "#define NAME(x) #x\n#include NAME(../body.h)",
+        kernel,
+    ]
+    candidates = [project.write(f"attempts/{number}.cl", text) for number, text in enumerate(sources)]
+    options = {"arguments": {"n": 4}, "target": "opencl", "global_size": 4, "trusted": True}
+    *thieves, honest = quick(candidates, against=reference, **options)
+    assert all("it holds the reference" in verdict.message for verdict in thieves)
+    assert honest.ok
 
 
 def test_the_copy_in_the_build_cache_is_out_of_reach(judge, project):

@@ -1,6 +1,8 @@
 """Builds binaries as a user's own build system would. Import the fixture `project` to use it."""
 
 import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 
@@ -29,6 +31,15 @@ class Project:
         self.run("cc", "-fPIC", "-O2", "-I", ky.get_include(), kind, path, "-o", name, *flags)
         path.unlink()
         return self.directory / name
+
+    def python(self, script, without=""):
+        """What it prints, or its error. `without` names what Linux is to lack; see withholding.c."""
+        if not (launcher := self.directory / "withholding").exists():
+            self.run("cc", Path(__file__).with_name("withholding.c"), "-o", launcher)
+        lines = "".join(f"    {line}\n" for line in script.split("\n"))
+        program = f"import kernyard as ky\ntry:\n{lines}except ky.Error as error:\n    print(error)"
+        command = [launcher, without, sys.executable, "-c", program]
+        return subprocess.check_output(command, cwd=self.directory, text=True).strip()
 
     def load(self, source, name="kernels.c", **options):
         return ky.load(self.write(name, source), **options)

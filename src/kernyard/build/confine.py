@@ -25,7 +25,7 @@ from kernyard.build.installation import is_within, is_within_any
 from kernyard.build.launcher import CANNOT_CONFINE, Walls
 from kernyard.build.request import LANGUAGES, Confinement, Request
 from kernyard.build.toolchain import Toolchain, native_toolchain
-from kernyard.build.watched import Access, Run, Watched
+from kernyard.build.watched import Access, CompilerRun, Watched
 from kernyard.errors import BuildError, TargetError
 
 MAX_MEMORY = 2 << 30
@@ -145,7 +145,7 @@ class _Confiner:
             return True
         return False
 
-    def run(self, toolchain: Toolchain, command: Sequence[str]) -> Run:
+    def run(self, toolchain: Toolchain, command: Sequence[str]) -> CompilerRun:
         if self._rules.of == "trusted":
             done = toolchain.start(command)
             for each in done.accesses:
@@ -169,7 +169,9 @@ class _Confiner:
             return done._replace(errors=done.errors + f"\n{_RULES[self._rules.of]}".encode())
         return done
 
-    def _judge(self, done: Run, toolchain: Toolchain, open_: Sequence[str], writable: Sequence[str]) -> bool:
+    def _judge(
+        self, done: CompilerRun, toolchain: Toolchain, open_: Sequence[str], writable: Sequence[str]
+    ) -> bool:
         """Whether Landlock stopped what is allowed, and now will not. Raises BuildError for the rest."""
         prefixes = tuple(path.rstrip("/") + "/" for path in open_)
         is_again = False
@@ -222,7 +224,7 @@ class _Confiner:
             advice = f"; to allow it, add -I {shlex.quote(folder)}, or include=[{folder!r}]"
         return BuildError(f"{real}: Permission denied: {_RULES[self._rules.of]}{advice}")
 
-    def _raise_if_stopped(self, done: Run) -> None:
+    def _raise_if_stopped(self, done: CompilerRun) -> None:
         if done.status == CANNOT_CONFINE and not done.was_confined and self._needs_landlock:
             cause = done.errors.decode(errors="replace")
             raise TargetError(

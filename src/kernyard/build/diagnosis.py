@@ -39,7 +39,7 @@ def unreadable_encoding(start: bytes) -> str | None:
     if start.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
         name = "UTF-32"
     elif start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) or re.match(
-        rb"([\t-~]\0){8}|(\0[\t-~]){8}", start
+        rb"[\t-~]\0([^\0]\0){7}|\0[\t-~](\0[^\0]){7}", start
     ):
         name = "UTF-16"
     else:

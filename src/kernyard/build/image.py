@@ -6,13 +6,10 @@ import json
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 from kernyard.build.interface import Interface
 from kernyard.build.request import Request
-
-if TYPE_CHECKING:
-    from kernyard.build.parts import Parts
 
 MANIFEST = "image.json"
 
@@ -52,24 +49,6 @@ class Image:
 
     def path(self, name: str) -> str:
         return os.path.join(self.directory, name)
-
-
-class Linker(Protocol):
-    """The part of a build that differs between kinds of target."""
-
-    @property
-    def identity(self) -> object:
-        """All that the output depends on besides the parts. Its repr goes into the cache key."""
-
-    @property
-    def entries_per_callback(self) -> int:
-        """How many Python callables of one function type can be passed at a time."""
-
-    def link(self, parts: Parts, directory: str) -> Mapping[str, Any]:
-        """Writes the image's files into `directory`, and returns its JSON-ready details.
-
-        Files that it reads itself, and not through `parts.toolchain`, are added to `parts.watched`.
-        """
 
 
 def read_image(directory: str, request: Request) -> Image:

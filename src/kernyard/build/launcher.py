@@ -11,7 +11,7 @@ from typing import BinaryIO, NamedTuple
 
 from kernyard.build import cache
 from kernyard.build.entries import cached
-from kernyard.build.watched import Access, Run, Watched
+from kernyard.build.watched import Access, CompilerRun, Watched
 from kernyard.errors import BuildError
 
 CANNOT_CONFINE = 125  # a status
@@ -33,7 +33,7 @@ def run(
     environment: Mapping[str, str],
     directory: str | None,
     walls: Walls | None,
-) -> Run:
+) -> CompilerRun:
     """`compilers` are tried in turn for the launcher itself."""
     words = ["no", "0", "0", "0"]
     if walls:
@@ -68,7 +68,7 @@ def run(
             file.seek(0)
         accesses, marks = _parse(log.read())
         scratch = [environment[name] for name in ("TMPDIR", "ZIG_GLOBAL_CACHE_DIR") if name in environment]
-        return Run(
+        return CompilerRun(
             process.returncode,
             b"" if process.returncode else output.read(),
             errors.read(_SHOWN_BYTES),

@@ -16,15 +16,18 @@ class Place(NamedTuple):
     line: int | None = None
 
 
-class Entry(NamedTuple):
+class CalledKernel(NamedTuple):
     """The kernel that was called, and the ELF file that has it."""
 
     path: str
     name: str
 
 
+Entry = CalledKernel
+
+
 def find_place(
-    frames: Iterable[tuple[str, int]], sources: Container[str], entry: Entry | None = None
+    frames: Iterable[tuple[str, int]], sources: Container[str], entry: CalledKernel | None = None
 ) -> Place:
     """Where to tell the user that something happened.
 
@@ -46,7 +49,7 @@ def find_place(
 
 
 @lru_cache(maxsize=256)
-def _last_jump(kernel: Entry) -> Place:
+def _last_jump(kernel: CalledKernel) -> Place:
     """The place of a function's tail call, or of its end unless the compiler noted exactly one."""
     from elftools.elf.elffile import ELFFile  # slow to import
 

@@ -4,22 +4,42 @@ from __future__ import annotations
 
 import os
 import re
+from collections.abc import Mapping
 from contextlib import suppress
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, Protocol
 
 from kernyard.build import cache
 from kernyard.build.entries import cached
 from kernyard.build.entries import progress as progress
-from kernyard.build.image import Image, Linker, read_image, write_manifest
+from kernyard.build.image import Image, read_image, write_manifest
 from kernyard.build.request import Request
 from kernyard.build.toolchain import Toolchain
 from kernyard.errors import BuildError, LoadError
 
 if TYPE_CHECKING:
+    from kernyard.build.parts import Parts
     from kernyard.build.watched import Watched
 
 _NEEDS_NEWER_COMPILER = r"error.*(__bf16|_Float16)|no C\+\+ compiler|cc1plus"
 _NAMES_NO_PATH = ("-D", "-O", "-g", "-m", "-std")
+
+
+class Linker(Protocol):
+    """The part of a build that differs between kinds of target."""
+
+    @property
+    def identity(self) -> object:
+        """All that the output depends on besides the parts. Its repr goes into the cache key."""
+
+    @property
+    def entries_per_callback(self) -> int:
+        """How many Python callables of one function type can be passed at a time."""
+
+    def link(self, parts: Parts, directory: str) -> Mapping[str, Any]:
+        """Writes the image's files into `directory`, and returns its JSON-ready details.
+
+        Files that it reads itself, and not through `parts.toolchain`, are added to `parts.watched`.
+        """
 
 
 def build(request: Request, toolchain: Toolchain, linker: Linker) -> Image:

@@ -20,7 +20,7 @@ from kernyard.errors import BuildError
 if TYPE_CHECKING:
     from kernyard.build.installation import Installation
     from kernyard.build.launcher import Walls
-    from kernyard.build.watched import Access, Run, Watched
+    from kernyard.build.watched import Access, CompilerRun, Watched
 
 INCLUDE = os.path.join(cache.NATIVE, "include")
 # Those that compilers, assemblers and linkers are known to read. They find each other through PATH.
@@ -56,7 +56,7 @@ class Guard(Protocol):
 
     def may_include(self, path: str) -> bool: ...
 
-    def run(self, toolchain: Toolchain, command: Sequence[str]) -> Run:
+    def run(self, toolchain: Toolchain, command: Sequence[str]) -> CompilerRun:
         """As Toolchain.start. Raises BuildError or TargetError for what the confinement stopped."""
 
 
@@ -76,11 +76,12 @@ class Toolchain:
     guard: Guard | None = field(default=None, compare=False)
     watched: Watched | None = field(default=None, compare=False)  # learns what they read
     working_directory: str | None = None
+    is_sealed: bool = False  # from the variables of the environment
 
     @property
     def identity(self) -> object:
         """All that the output depends on besides the request and the files that the commands use."""
-        names = [name for name in _VARIABLES if name != "PATH"] if self.is_zig else _VARIABLES
+        names = [name for name in _VARIABLES if not self.is_sealed and (name != "PATH" or not self.is_zig)]
         commands = [(each.c, each.cxx, each.flags) for each in (self, self.fallback) if each]
         return commands, [os.environb.get(name.encode()) for name in names]
 
@@ -135,13 +136,15 @@ class Toolchain:
         used = {each.path: each.is_file for each in done.accesses if each.kind in "rt"}
         raise with_cause(message or f"{command[0]} ended with status {done.status}", used)
 
-    def start(self, command: Sequence[str], walls: Walls | None = None) -> Run:
+    def start(self, command: Sequence[str], walls: Walls | None = None) -> CompilerRun:
         """Runs it to its end, whether it fails or not."""
         from kernyard.build import launcher  # not needed to load from the cache
 
         with cache.work_directory() as temporary:
             # No compiler's own cache knows all that ours does.
             environment = {**os.environ, "LC_ALL": "C", "TMPDIR": temporary, "CCACHE_DISABLE": "1"}
+            for name in _VARIABLES if self.is_sealed else ():
+                environment.pop(name, None)
             writable = [temporary, os.devnull]
             if self.is_zig:  # it keeps objects in the local cache, and only its own libraries in the other
                 writable.append(libraries := cache.zig_libraries(bool(walls and walls.is_required)))
@@ -195,11 +198,12 @@ class Toolchain:
 
     def build_own(self, name: str, command: Sequence[str], label: str | None = None) -> str:
         """The path of what a command makes of kernyard's own code. The command lacks only -o."""
+        own = replace(self.plain, is_sealed=self.is_zig)  # which brings all that it needs
 
         def make(directory: str, watched: Watched) -> None:
-            replace(self.plain, watched=watched).run([*command, "-o", os.path.join(directory, name)])
+            replace(own, watched=watched).run([*command, "-o", os.path.join(directory, name)])
 
-        return os.path.join(cached((self.identity, name, command), make, label, is_own=True), name)
+        return os.path.join(cached((own.identity, name, command), make, label, is_own=True), name)
 
     def compile_support(self, source: str, flags: Sequence[str] = ()) -> str:
         """The object of a C or assembly file that is kernyard's, or in the cache."""

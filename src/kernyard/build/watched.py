@@ -46,7 +46,7 @@ class Access(NamedTuple):
         return bool(_PASSING.match(path)) or path.startswith(os.path.realpath(cache.entry("work", "")) + "/")
 
 
-class Run(NamedTuple):
+class CompilerRun(NamedTuple):
     """A command that has ended."""
 
     status: int
@@ -108,7 +108,7 @@ class Watched:
         if not self.is_complete or os.path.realpath(path) in self._used:
             self.add(path)
 
-    def note(self, run: Run, owner: Owner, fixed_directory: str | None) -> None:
+    def note(self, run: CompilerRun, owner: Owner, fixed_directory: str | None) -> None:
         """`fixed_directory` is where it ran, unless that was the working directory."""
         self.is_complete &= run.is_complete
         here = fixed_directory or _working_directory()
@@ -124,6 +124,10 @@ class Watched:
             where = each.real or each.path
             if f"{where}/".startswith(scratch) or _PASSING.match(where) or owner.is_fixed(where):
                 continue
+            if each.path.startswith("/proc/"):  # a second name for what it has open, or a way round
+                if each.kind == "l" or each.real.startswith(built) or each.path.endswith("/exe"):
+                    continue
+                self.is_complete, each = False, each._replace(path=each.real)
             if each.path in written and (first[each.path].is_write or owner.writes(each)):
                 continue
             is_relative = (

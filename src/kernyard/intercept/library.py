@@ -12,13 +12,6 @@ from kernyard.build.entries import cached
 from kernyard.build.toolchain import native_toolchain
 from kernyard.build.watched import Watched
 
-# What run.h and record.h need.
-RUN_SOURCES = (
-    *(f"intercept/{name}.c" for name in ("run", "record", "sha256")),
-    *(f"captures/{name}.c" for name in ("checksum", "text", "writer")),
-    "verdicts/compare.c",
-)
-
 
 def build_library(name: str, sources: Sequence[str], flags: Sequence[str] = ()) -> str:
     """The path of a shared library of C files, which are absolute or within the native folder."""

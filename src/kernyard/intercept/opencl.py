@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, get_args
 
 from kernyard.build import cache
+from kernyard.build.unit_sources import read_unit
 from kernyard.build.units import UnitKind
 from kernyard.captures.signatures import signature_from_parameters
 from kernyard.errors import ArgumentError
@@ -66,8 +67,6 @@ class _LayerHooks(Hooks):
 
 def _code_settings(substitution: Substitution) -> dict[str, str]:
     """It is built inside the program, for only that knows its devices and options."""
-    from kernyard.targets.opencl.images import read_unit  # brings in the parsers
-
     unit = read_unit(substitution.replacement.request())
     kind = get_args(UnitKind).index(unit.kind)  # as ky_cl_unit_kind
     return {

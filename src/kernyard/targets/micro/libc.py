@@ -140,7 +140,7 @@ def _build_group(cpu: Cpu, group: _Group) -> str:
             Path(main := os.path.join(work, f"{group.root}.zig")).write_text(text, "utf-8")
             os.symlink(_library(group.root), os.path.join(work, group.root))
             command = [toolchain.c[0], "build-obj", main, *options, f"-femit-bin={directory}/group.o"]
-            replace(toolchain, watched=watched).run(command)
+            replace(toolchain, watched=watched, is_sealed=True).run(command)
 
     return os.path.join(cached((toolchain.c[0], options, text), make, is_own=True), "group.o")
 
@@ -153,7 +153,7 @@ def _musl_source(name: str) -> str | None:
     )
 
 
-class Library:
+class DeviceLibc:
     """The objects of the C library for one CPU."""
 
     def __init__(self, cpu: Cpu) -> None:

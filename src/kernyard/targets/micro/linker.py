@@ -11,21 +11,20 @@ import io
 import os
 import re
 import shutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
-from kernyard.build import cache
-from kernyard.build.toolchain import Toolchain
 from kernyard.errors import BuildError, LoadError
 from kernyard.targets.micro.cpus import Cpu, toolchain_for
+from kernyard.targets.micro.program import ENTRY as ENTRY
+from kernyard.targets.micro.program import link_command, read_program
 
 if TYPE_CHECKING:
     from kernyard.build.elf import Elf
     from kernyard.build.parts import Parts
 
 MAIN = "module.elf"
-ENTRY = "ky_enter"
 NOMINAL_ORIGIN = 0x20000000
 
 _UNDEFINED = re.compile(r"undefined (?:hidden |protected )?symbol: (\S+)")
@@ -35,18 +34,6 @@ _RISCV_FLOAT_ABI = 6  # a mask of e_flags
 
 class SoftFloatError(LoadError):
     """A prebuilt object passes floats in integer registers, so the whole image must."""
-
-
-def link_command(
-    toolchain: Toolchain, entry: str, symbols: Mapping[str, int], objects: Sequence[str]
-) -> list[str]:
-    """It lacks only -o. The linker is run directly: zig's driver would first build a whole runtime."""
-    return [
-        toolchain.c[0], "ld.lld", "--static", "--nmagic", "--threads=1", "--gc-sections", "--no-demangle",
-        "--error-limit=0", "-z", "norelro", "-e", entry,
-        *(f"--defsym={name}={value}" for name, value in symbols.items()),
-        "-T", os.path.join(cache.NATIVE, "micro", "image.ld"), *objects,
-    ]  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -59,11 +46,10 @@ class DeviceLinker:
         return self, toolchain_for(self.cpu).identity
 
     def link(self, parts: Parts, directory: str) -> Mapping[str, Any]:
-        from kernyard.targets.micro.libc import Library
-        from kernyard.targets.micro.program import read_program
+        from kernyard.targets.micro.libc import DeviceLibc
 
         self._check(parts)
-        library, toolchain = Library(self.cpu), toolchain_for(self.cpu)
+        library, toolchain = DeviceLibc(self.cpu), toolchain_for(self.cpu)
         # An object can name files to link, so the linker is confined and watched as the compiler was.
         toolchain = replace(parts.toolchain, c=toolchain.c, is_zig=True, flags=toolchain.flags)
         objects = [path for path in parts.static_inputs() if not path.startswith("-")]

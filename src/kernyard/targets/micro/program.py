@@ -12,12 +12,14 @@ from typing import NamedTuple
 from kernyard.build import cache
 from kernyard.build.elf import Definition, read_elf
 from kernyard.build.image import Image
+from kernyard.build.toolchain import Toolchain
 from kernyard.errors import LoadError
 from kernyard.runtime.allocator import round_up
 from kernyard.targets.micro.cpus import Cpu, toolchain_for
 from kernyard.targets.micro.device import Access, Device
 from kernyard.targets.micro.frames import Frames
-from kernyard.targets.micro.linker import ENTRY, link_command
+
+ENTRY = "ky_enter"
 
 _SHT_NOBITS = 8
 _SHF_WRITE, _SHF_ALLOC, _SHF_EXECINSTR = 1, 2, 4
@@ -116,6 +118,18 @@ def read_program(path: str) -> Program:
         raise LoadError("the image has a section that is both written and executed, or is thread-local")
     alignment = max(section.alignment for section in sections)
     return Program(path, parts, alignment, elf.definitions(), elf.word_size)
+
+
+def link_command(
+    toolchain: Toolchain, entry: str, symbols: Mapping[str, int], objects: Sequence[str]
+) -> list[str]:
+    """It lacks only -o. The linker is run directly: zig's driver would first build a whole runtime."""
+    return [
+        toolchain.c[0], "ld.lld", "--static", "--nmagic", "--threads=1", "--gc-sections", "--no-demangle",
+        "--error-limit=0", "-z", "norelro", "-e", entry,
+        *(f"--defsym={name}={value}" for name, value in symbols.items()),
+        "-T", os.path.join(cache.NATIVE, "micro", "image.ld"), *objects,
+    ]  # fmt: skip
 
 
 def _linked(cpu: Cpu, entry: str, symbols: Mapping[str, int], objects: Sequence[str]) -> Program:

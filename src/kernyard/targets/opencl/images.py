@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 import json
 import os
 from collections.abc import Callable, Mapping
@@ -11,79 +10,20 @@ from dataclasses import replace
 
 from kernyard.build import cache
 from kernyard.build.confine import is_header, vet_includes
-from kernyard.build.diagnosis import unreadable_encoding, with_cause
+from kernyard.build.diagnosis import with_cause
 from kernyard.build.entries import cached
 from kernyard.build.image import Image, read_image, write_manifest
 from kernyard.build.interface import Interface
-from kernyard.build.request import LANGUAGES, MAX_SOURCE_BYTES, Request
-from kernyard.build.toolchain import INCLUDE
-from kernyard.build.units import DeviceProgram, Unit, UnitKind
+from kernyard.build.request import Request
+from kernyard.build.unit_sources import read_unit, searched_folders
+from kernyard.build.units import DeviceProgram, Unit
 from kernyard.build.watched import Watched
-from kernyard.errors import ArgumentError, BuildError, LoadError
+from kernyard.errors import BuildError, LoadError
 from kernyard.signature.model import Signature
 from kernyard.targets.opencl import signatures
-from kernyard.targets.opencl.model import ARGUMENT_INFO, DeviceInfo, KernelInfo
+from kernyard.targets.opencl.model import DeviceInfo, KernelInfo
 
 CODE = "program"
-_SPIRV_MAGIC = b"\x03\x02\x23\x07"
-
-
-def read_code(file: str | bytes) -> tuple[UnitKind, bytes]:
-    """A file's kind and contents. A source's messages will name its file."""
-    name = file if isinstance(file, str) else "<bytes>"
-    if isinstance(file, str):
-        if os.path.splitext(file)[1] in LANGUAGES:
-            raise LoadError(f"{file}: an OpenCL device runs OpenCL C (.cl) and program binaries, not C")
-        try:
-            with open(file, "rb") as opened:
-                file = opened.read(MAX_SOURCE_BYTES + 1)
-        except OSError as error:
-            raise LoadError(f"cannot read {name}: {error.strerror}") from error
-    if len(file) > MAX_SOURCE_BYTES:
-        raise LoadError(f"{name} is over the limit of {MAX_SOURCE_BYTES >> 20} MiB for a program")
-    if problem := unreadable_encoding(file):
-        raise LoadError(f"{name} {problem}")
-    if file.startswith(_SPIRV_MAGIC):
-        return "il", file
-    if b"\0" in file or b"\n.address_size " in file:  # NVIDIA's binaries are PTX, which is text
-        return "binary", file
-    line = f"#line 1 {json.dumps(name, ensure_ascii=False)}\n".encode(errors="replace")
-    return "source", line + file.removeprefix(codecs.BOM_UTF8) + b"\n"
-
-
-def include_option(directory: str) -> str:
-    """Drivers disagree on quotes, so a directory that would need them is reached through a link."""
-    if any(character.isspace() or character in "\"'\\" for character in directory):
-        link = cache.entry("files", cache.key("include", directory))
-        try:
-            with suppress(FileExistsError):
-                cache.make_directories(os.path.dirname(link))
-                os.symlink(directory, link)
-        except OSError as error:
-            raise cache.unwritable(error.strerror) from error
-        directory = link
-    return f'-I "{directory}"' if " " in directory else f"-I {directory}"
-
-
-def _searched(request: Request) -> tuple[str, ...]:
-    folders = [os.path.dirname(file) for file in request.files if isinstance(file, str)]
-    return tuple(dict.fromkeys([*folders, *request.include]))
-
-
-def read_unit(request: Request) -> Unit:
-    """The files as one piece of code, with the options that they need."""
-    if request.libraries or request.imports:
-        raise ArgumentError("an OpenCL program can have neither libraries= nor imports=")
-    pieces = [read_code(file) for file in request.files]
-    if len(pieces) == 1 and pieces[0][0] != "source":
-        return Unit(*pieces[0], " ".join(request.flags))
-    if {kind for kind, _ in pieces} != {"source"}:
-        raise LoadError("an OpenCL program is one or more sources, or a single binary")
-    # Macros go into the text, since drivers split options at spaces.
-    macros = [f"#define {m.replace('=', ' ', 1) if '=' in m else m + ' 1'}\n" for m in request.define]
-    code = b"".join(["".join(macros).encode(errors="replace"), *(code for _, code in pieces)])
-    directories = map(include_option, (*_searched(request), INCLUDE))
-    return Unit("source", code, " ".join([ARGUMENT_INFO, *directories, *request.flags]))
 
 
 def program_of(image: Image) -> DeviceProgram:
@@ -95,7 +35,7 @@ def build_image(
     request: Request, device: DeviceInfo, compile_: Callable[[DeviceProgram], Mapping[str, KernelInfo]]
 ) -> Image:
     """The driver builds it each time, since only the driver knows what its compiler reads."""
-    readable = Request((), include=_searched(request), flags=request.flags)
+    readable = Request((), include=searched_folders(request), flags=request.flags)
     watched = Watched()
     watched.is_complete = False
     try:
