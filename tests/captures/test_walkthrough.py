@@ -36,9 +36,9 @@ def without_figures(text):
     return re.sub(r"[ \t]+", " ", text).strip()
 
 
-def test_the_manual_does_what_it_says(kernyard, tmp_path, monkeypatch, capfd):
+def test_the_manual_does_what_it_says(kernyard, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    script, example = code_blocks(PAGE, "python")
+    (script,) = code_blocks(PAGE, "python")
     for block in (script, *code_blocks(PAGE, "c")):
         (tmp_path / block.split()[1]).write_text(block)
     alone = subprocess.check_output([sys.executable, "model.py"], text=True)
@@ -55,9 +55,6 @@ def test_the_manual_does_what_it_says(kernyard, tmp_path, monkeypatch, capfd):
             assert without_figures(line) in without_figures(done.out + done.err), command
         if "model.py" in words:
             assert (done.out == alone) != is_wrong
-    exec(example, {})
-    printed = capfd.readouterr().out.splitlines()
-    assert len(printed) == 4 and all(f"# {line}\n" in example for line in printed)
 
 
 def go_round(kernyard, program, name, calls, replacement, *declared):

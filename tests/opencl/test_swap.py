@@ -120,3 +120,19 @@ def test_trace_counts_and_times_launches_on_their_queues(tmp_path):
     assert counts == {"add": (21, 21, True), "reverse": (1, 1, True)}
     events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
     assert len({event["tid"] for event in events if event["name"] == "add"}) == 5
+
+
+@pytest.mark.parametrize(
+    ("body", "reason", "message"),
+    [
+        ("y[i] += x[i]; ((global float *)x)[3] = 7;", "changed an input", "first x[3]"),
+        ("y[i] += x[i]; y[2048 + i] = x[2048 + i];", "wrote out of bounds", "past the end of y"),
+        ("if (i != 5) y[i] += x[i];", "left output unwritten", "first y[5]"),
+    ],
+)
+def test_verify_gives_each_fault_its_reason(swap, tmp_path, body, reason, message):
+    text = f"kernel void add(global const float *x, global float *y) {{ int i = get_global_id(0); {body} }}"
+    verdict = swap(
+        [sys.executable, KINDS, tmp_path, "hidden_from_host"], "add", text, verify=True
+    ).first_wrong.verdict
+    assert verdict.reason == reason and message in verdict.message

@@ -18,6 +18,7 @@ from kernyard.intercept.declared import cblas_signatures, read_signatures
 from kernyard.intercept.hook_table import KnownFunction, generate_tables
 from kernyard.intercept.library import build_library
 from kernyard.intercept.model import (
+    RUN_FLAGS,
     RUN_SOURCES,
     Hooks,
     Interception,
@@ -90,7 +91,7 @@ class _FunctionHooks(Hooks):
                 symbols[name] = KnownFunction(signature)
         self._known = {name for name, known in symbols.items() if known}
         tables = cache.store(generate_tables(symbols, self._stand_ins.for_tvm).encode(), ".c")
-        self.libraries["LD_AUDIT"] = build_library("hooks", [*RUN_SOURCES, *_HOOK_SOURCES, tables])
+        self.libraries["LD_AUDIT"] = build_library("hooks", [*RUN_SOURCES, *_HOOK_SOURCES, tables], RUN_FLAGS)
         self.entries["GLIBC_TUNABLES"] = f"glibc.rtld.optional_static_tls={_tls_reserve(self._program)}"
         prefixes = {sys.prefix, sys.base_prefix, os.environ.get("CONDA_PREFIX"), cache.root()}
         self.settings |= {

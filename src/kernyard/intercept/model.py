@@ -17,6 +17,7 @@ RUN_SOURCES = (
     *(f"captures/{name}.c" for name in ("checksum", "text", "writer")),
     "verdicts/compare.c",
 )
+RUN_FLAGS = ("-g0",)  # a run may have to copy its hooks
 
 
 def is_named(matcher: Matcher, kernel: str) -> bool:

@@ -12,7 +12,15 @@ from kernyard.build.units import UnitKind
 from kernyard.captures.signatures import signature_from_parameters
 from kernyard.errors import ArgumentError
 from kernyard.intercept.library import build_library
-from kernyard.intercept.model import RUN_SOURCES, Hooks, Interception, Refusal, Substitution, substitution_for
+from kernyard.intercept.model import (
+    RUN_FLAGS,
+    RUN_SOURCES,
+    Hooks,
+    Interception,
+    Refusal,
+    Substitution,
+    substitution_for,
+)
 from kernyard.targets.registry import language_of
 from kernyard.verdicts import replacements
 
@@ -25,7 +33,7 @@ _MAX_LOG_CHARACTERS = 20_000
 def build_layer() -> str:
     folder = os.path.join(cache.NATIVE, "intercept", "opencl")
     sources = sorted(os.path.join(folder, name) for name in os.listdir(folder) if name.endswith(".c"))
-    return build_library("opencl-layer", [*RUN_SOURCES, *sources])
+    return build_library("opencl-layer", [*RUN_SOURCES, *sources], RUN_FLAGS)
 
 
 def prepare(request: Interception) -> Hooks | None:

@@ -41,4 +41,9 @@ double many(double a, double b, double c, double d, double e, double f, double g
     return a + b + c + d + e + f + g + h.y * i + j;
 }
 
+void fill(int n, const float x[n], float y[n], point *sum) {
+    *sum = (point){0, n};
+    for (int i = 0; i < n; i++) sum->x += y[i] = 2 * x[i];
+}
+
 long twice(long value) { return 2 * value; }

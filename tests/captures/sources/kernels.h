@@ -29,4 +29,5 @@ void halve(matrix *m, const int *n, point points[*n], KY_OUT double *mean);
 mixed in_registers(point p, mixed m, signed char c, float _Complex z, _Bool b);
 large on_stack(long a, long b, long c, long d, mixed m, struct packet p, long double e, large l, short s, double f);
 double many(double a, double b, double c, double d, double e, double f, double g, point h, double i, float j);
+void fill(int n, const float x[n], KY_OUT float y[n], KY_OUT point *sum);
 long twice(long value);

@@ -8,6 +8,7 @@
 #include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
+#include <xmmintrin.h>
 
 #include "kernels.h"
 
@@ -70,11 +71,46 @@ static void growing(void) {
     exit(y[0] != 9);
 }
 
+/* The child can no longer open a file, or is another user. */
+static void hampered(int is_starved) {
+    loop(NULL);
+    if (!fork()) {
+        if (is_starved) setrlimit(RLIMIT_NOFILE, &(struct rlimit){0, 0});
+        else if (setuid(65534)) abort();
+        loop(NULL), _exit(0);
+    }
+    wait(NULL);
+}
+
+/* Ends once its child has launched, and prints the id of that child, which stays. */
+static void leave_daemon(void) {
+    int ends[2];
+    float y = 0;
+    saxpy(1, 1, &y, &y);
+    pid_t child = pipe(ends) ? -1 : fork();
+    if (!child) setsid(), loop(NULL), close(ends[1]), sleep(60), _exit(0);
+    close(ends[1]);
+    if (!read(ends[0], &y, 1)) printf("%d\n", child);
+}
+
+/* Into memory that holds something else, again into the same, and then in place. */
+static void outputs(void) {
+    float x[3] = {1, 2, 3}, y[3];
+    point sum;
+    memcpy(y, "PRIVATE", 8), memcpy(&sum, "PRIVATE", 8);
+    fill(3, x, y, &sum), fill(3, x, y, &sum), fill(3, y, y, &sum);
+    printf("%g %g %g %g\n", y[0], y[1], y[2], sum.x);
+}
+
 int main(int argc, char **argv) {
     count = argc > 2 ? atoi(argv[2]) : 3;
     if (!strcmp(argv[1], "loop")) loop(NULL);
     if (!strcmp(argv[1], "threads")) threads();
     if (!strcmp(argv[1], "family")) family(argv[0]);
+    if (!strcmp(argv[1], "starved") || !strcmp(argv[1], "nobody")) hampered(argv[1][0] == 's');
+    if (!strcmp(argv[1], "daemon")) leave_daemon();
+    if (!strcmp(argv[1], "outputs")) outputs();
+    if (!strcmp(argv[1], "upward")) _MM_SET_ROUNDING_MODE(_MM_ROUND_UP), saxpy(1, 1, (float[]){1e-9f}, (float[]){1});
     if (!strcmp(argv[1], "shapes")) shapes();
     if (!strcmp(argv[1], "edge")) edge();
     if (!strcmp(argv[1], "growing")) growing();

@@ -86,12 +86,16 @@ def source_with_headers():
     (scratch / "deep").mkdir(exist_ok=True)
     headers = {
         scratch / "deep" / "outer.h": '#pragma once\n#include "inner.h"\nconstant int once = 1;',
+        scratch / "chooser.h": '#if 1\n#define NAME "a.h"\n#else\n#define NAME <b.h>\n#endif\n#include NAME',
+        scratch / "a.h": '#if __has_include("b.h")\n#/* */include/* */"b.h"\n#endif',
+        scratch / "b.h": "constant int last = 1;",
         scratch / "deep" / "inner.h": '#ifndef FACTOR\n#define FACTOR 4\n#include "outer.h"\n#endif',
     }
     for path, text in headers.items():
         path.write_text(text)
     text = (
         f'/*\n#include "deep/outer.h"\n*/\n#include <deep/outer.h>\n#include "deep/outer.h" // again\n{TWICE}'
+        "\n#include <chooser.h>\nkernel void uses(global int *x) { *x = last; }"
     )
     built = cl.Program(context, text).build(["-I", str(scratch)])
     for path in headers:

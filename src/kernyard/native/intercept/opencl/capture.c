@@ -183,7 +183,9 @@ static void add_inputs(capture *c) {
     }
     if (c->operands.problem) ky_record_incomplete(record, "it %s", c->operands.problem);
     if (c->program->lacks_header)
-        ky_record_incomplete(record, "its source includes a header that a macro names, or too many");
+        ky_record_incomplete(
+            record,
+            "its build may have read a file that is not captured: one that is embedded, whose name macros put together, or that an option such as -include names");
     if (c->program->lacks_code) ky_record_incomplete(record, "its program's code is unknown");
     for (const struct stored_unit *unit = c->program->units; unit < c->program->units + c->program->count; unit++)
         ky_record_file(record, unit->name, unit->role, unit->hash);

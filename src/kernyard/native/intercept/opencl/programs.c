@@ -172,11 +172,12 @@ static void note_build(cl_program handle, const char *options, const ky_cl_heade
     drop_memos(program);
     free(unit->options);
     unit->options = ky_cl_copy_string(options);
-    if (unit->kind != KY_CL_SOURCE || !strstr(unit->codes->data, "include")) return;
+    if (unit->kind != KY_CL_SOURCE) return;
     ky_text text = {0};
     unit->lacks_header = !ky_cl_inline_includes(&text, unit->codes->data, unit->options, headers, count);
     free(unit->inlined);
-    unit->inlined = text.failed ? NULL : ky_cl_copy(text.data, text.size);
+    unit->inlined =
+        text.failed || !strcmp(ky_text_string(&text), unit->codes->data) ? NULL : ky_cl_copy(text.data, text.size);
     ky_text_free(&text);
 }
 
