@@ -13,6 +13,7 @@ from kernyard.targets.agent import protocol
 
 SOURCE = Path(__file__).with_name("rogue.c").read_text().splitlines()
 
+DEEPER = ("static int deeper", "    volatile int frame[16]", "    return zero ? 0 : deeper")
 # The kernel, its error, what the message says, and the start of the line that it blames.
 FAULTS = [
     ("null_write", ky.KernelCrash, r"SIGSEGV.* at 0x0 \(a NULL pointer\)", "FAULT(null_write"),
@@ -22,11 +23,11 @@ FAULTS = [
     ("asserts", ky.KernelCrash, "failed assertion: Assertion `.+' failed", "FAULT(asserts"),
     ("exits", ky.KernelCrash, r"called exit\(3\)", "FAULT(exits"),
     ("traps", ky.KernelCrash, "trap", "FAULT(traps"),
-    ("recurses", ky.KernelCrash, "stack overflow", "static int deeper"),
+    ("recurses", ky.KernelCrash, "stack overflow", DEEPER),
     ("huge_frame", ky.KernelCrash, "stack overflow", "FAULT(huge_frame"),
-    ("recurses_in_thread", ky.KernelCrash, "stack overflow", "static int deeper"),
+    ("recurses_in_thread", ky.KernelCrash, "stack overflow", DEEPER),
     ("hogs", ky.KernelCrash, r"ran out of memory \(memory=67108864\)", "FAULT(hogs"),
-    ("crashes_in_group", ky.KernelCrash, "SIGSEGV", "static void crash_last"),
+    ("crashes_in_group", ky.KernelCrash, "SIGSEGV", "    if (id == count - 1)"),
     ("writes_before", ky.KernelCrash, r"before the start of x \(at byte -1\)", None),
     ("runs_off_the_end", ky.KernelCrash, "past the end of x", "FAULT(runs_off_the_end"),
     ("forks", ky.SandboxViolation, "start a process", None),

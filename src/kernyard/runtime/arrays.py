@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from typing import Any
 
 import numpy as np
@@ -9,11 +10,10 @@ from numpy.typing import NDArray
 
 from kernyard import _native
 from kernyard.errors import ArgumentError
-from kernyard.runtime.scalars import dtype_of, type_name
+from kernyard.runtime.scalars import dtype_of, refuse_masked, type_name
 from kernyard.signature.model import Scalar, StructType, Type
 
 VECTOR_ALIGNMENT = 64
-_OVERLAP_WORK_LIMIT = 100_000
 
 
 class _Bfloat16Tensor:
@@ -35,24 +35,30 @@ class _Bfloat16Tensor:
 def as_array(value: Any, path: str) -> NDArray[Any] | None:
     """A view of the same memory, or None if `value` is no kind of array."""
     if isinstance(value, np.ndarray):
+        refuse_masked(value, path)
         return np.asarray(value)
     if hasattr(value, "__dlpack__"):
         tensor = _Bfloat16Tensor(value)
         try:
             array = np.from_dlpack(tensor)
-        except (BufferError, RuntimeError, TypeError, ValueError) as error:
+        except Exception as error:  # each library has its own ways to refuse
             raise ArgumentError(f"{path} cannot be shared through DLPack: {error}") from error
         return array.view(np.dtype(dtype_of(Scalar("bfloat", 2)))) if tensor.was_bfloat16 else array
     try:
         return None if isinstance(value, np.generic) else np.asarray(memoryview(value))
-    except (TypeError, ValueError, NotImplementedError):
+    except (TypeError, ValueError, RuntimeError, BufferError):
         return None
+
+
+def is_readable_by_c(dtype: np.dtype[Any]) -> bool:
+    """`isnative` overlooks the byte order of a member that is an array."""
+    return not dtype.hasobject and (dtype.isnative if dtype.kind != "V" else dtype == dtype.newbyteorder("="))
 
 
 def check_dtype(dtype: np.dtype[Any], to: Type, path: str) -> None:
     """Whether an array of `dtype` is an array of `to`."""
     if to.size == 0:
-        if dtype.hasobject or not dtype.isnative:
+        if not is_readable_by_c(dtype):
             raise ArgumentError(f"{path} has the dtype {dtype}, which C cannot read; convert it with astype")
         return
     wanted = dtype_of(to)
@@ -75,8 +81,18 @@ def address_of(array: NDArray[Any]) -> int:
     return int(array.__array_interface__["data"][0])
 
 
-def lay_out(array: NDArray[Any], rank: int, alignment: int, path: str) -> NDArray[Any]:
-    """The array itself if the kernel can use it as it lies, and otherwise a copy that it can."""
+def require_room(size: int, limit: int, path: str) -> None:
+    """Before so many bytes are made: a broadcast view, for one, may stand for any number of them."""
+    if size > limit:
+        raise ArgumentError(
+            f"{path} would take {size} bytes, but there is room for {max(limit, 0)}; see memory= of connect"
+        )
+
+
+def lay_out(
+    array: NDArray[Any], rank: int, alignment: int, path: str, limit: int = sys.maxsize
+) -> NDArray[Any]:
+    """The array itself if the kernel can use it as it lies, or else a copy of `limit` bytes at most."""
     is_fortran = rank <= 1 and array.flags.f_contiguous and not array.flags.c_contiguous
     if array.flags.c_contiguous or is_fortran:
         if address_of(array) % alignment == 0:
@@ -86,18 +102,11 @@ def lay_out(array: NDArray[Any], rank: int, alignment: int, path: str) -> NDArra
             f"{path} is a view with shape {array.shape} and strides {array.strides}, whose layout a flat "
             "pointer cannot state; pass np.ascontiguousarray of it, or the whole array and its stride"
         )
+    require_room(array.nbytes, limit, f"a copy of {path}")
     memory = aligned_zeros(array.nbytes, max(alignment, VECTOR_ALIGNMENT))
     copy = np.ndarray(array.shape, array.dtype, memory, order="F" if is_fortran else "C")
     copy[...] = array
     return copy
-
-
-def overlaps(a: NDArray[Any], b: NDArray[Any]) -> bool:
-    """True as well where it would take too long to tell."""
-    try:
-        return bool(np.shares_memory(a, b, max_work=_OVERLAP_WORK_LIMIT))  # type: ignore[arg-type]
-    except np.exceptions.TooHardError:
-        return True
 
 
 def overlaps_itself(array: NDArray[Any]) -> bool:

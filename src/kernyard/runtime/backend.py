@@ -134,6 +134,7 @@ class Backend(ABC):
 
     capabilities: Capabilities
     threads: int = 1
+    memory: int = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")  # larger arguments are refused
     is_exclusive = True
     has_pipeline = False  # whether its ports are StreamPorts, so that `submit` need not wait for replies
     launch_options: frozenset[str] = frozenset()  # further keywords of Kernel.options

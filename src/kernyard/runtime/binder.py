@@ -15,14 +15,16 @@ import numpy as np
 from kernyard._native import RawLaunch
 from kernyard.errors import ArgumentError
 from kernyard.runtime.arrays import aligned_zeros
-from kernyard.runtime.decode import Decoder
+from kernyard.runtime.decode import ValueReader
 from kernyard.runtime.loaded import LoadedModule
 from kernyard.runtime.marshal import Marshal, read_reference
-from kernyard.runtime.operands import Operand, check_extents, make_operand, measure
+from kernyard.runtime.operands import Operand, Orders, check_extents, make_operand, measure
 from kernyard.runtime.scalars import dtype_of, integer_of
 from kernyard.signature import extent as extents
 from kernyard.signature.model import SLOT_BYTES, PointerType, Scalar, Signature, StructType, Void
 from kernyard.signature.rules import READS, access_of
+
+_OBJECT_BYTES = 64  # of an empty dict
 
 
 def keywords_of(signature: Signature) -> list[str | None]:
@@ -56,6 +58,7 @@ class Binding:
         self._module, self._signature = module, signature
         self._inferred: dict[str, str] = {}  # an integer's name, and that of the array it is from
         self._outputs: list[int] = []
+        self._orders = Orders()
         self.marshal = Marshal(module, signature.slots[-1] * SLOT_BYTES, may_borrow=True)
         try:
             if signature.problem:
@@ -65,6 +68,9 @@ class Binding:
         except ArgumentError as error:
             self.marshal.holders.clear()
             raise ArgumentError(f"{signature.name}: {error}\n  {signature.text}") from error.__cause__
+        except MemoryError:
+            self.marshal.holders.clear()
+            raise ArgumentError(f"{signature.name}: there is no memory for copies of its arguments") from None
         regions = tuple((r.data, r.flags, r.alignment, r.parameter) for r in self.marshal.regions)
         number = module.interface.export_numbers[signature.name]
         self.launch = RawLaunch(signature.name, number, regions, tuple(self.marshal.links))
@@ -162,13 +168,15 @@ class Binding:
         )
         flags = access_of(parameter)
         if operand is None:
-            self.arguments[label] = _new_output(type_, [length or 0 for length in lengths], label)
+            shape = [length or 0 for length in lengths]
+            self.arguments[label] = _new_output(type_, shape, label, self._module.session.backend.memory)
             self._outputs.append(index)
             operand = make_operand(type_, self.arguments[label], label, self._module.session)
         else:
             if parameter.out and not lengths and operand.value is not None:
                 lengths = [1]
             check_extents(operand, lengths, label, lambda: self._because(parameter.extents))
+            self._orders.check(operand, parameter.extents, lengths, label)
             if operand.count != math.prod(length or 0 for length in lengths):
                 flags |= READS  # what lies past a KY_OUT extent must come back as it was
         self.marshal.parameter = index
@@ -178,12 +186,10 @@ class Binding:
     def finish(self) -> Any:
         """After the launch has run: copies changes back, and returns what the call returns."""
         signature = self._signature
-        decoder = Decoder(self._module, self.marshal.holders, self.launch)
-        self.marshal.write_back(decoder, self.launch.addresses)
+        reader = ValueReader(self._module, self.marshal.holders, self.launch)
+        self.marshal.write_back(reader, self.launch.addresses)
         results = (
-            []
-            if isinstance(signature.result, Void)
-            else [decoder.decode(signature.result, self.marshal.data)]
+            [] if isinstance(signature.result, Void) else [reader.decode(signature.result, self.marshal.data)]
         )
         for index in self._outputs:
             output = self.arguments[signature.labels[index]]
@@ -193,12 +199,16 @@ class Binding:
         return tuple(results) if len(results) > 1 else results[0] if results else None
 
 
-def _new_output(type_: PointerType, shape: list[int], label: str) -> Any:
+def _new_output(type_: PointerType, shape: list[int], label: str, limit: int) -> Any:
     to = type_.to
     if not to.size and not shape:
         raise ArgumentError(f"{label} is missing; it has no type or extent to allocate it by")
     dtype = dtype_of(to) if to.size else np.dtype(np.uint8)
     try:
+        if math.prod(shape) * (_OBJECT_BYTES + to.size if dtype is None else dtype.itemsize) > max(
+            limit, 1 << 30
+        ):
+            raise MemoryError
         if dtype is None or (isinstance(to, StructType) and not shape):
             slots = [None] * math.prod(shape)
             return [{} for _ in slots] if isinstance(to, StructType) else slots

@@ -15,6 +15,8 @@ from kernyard.runtime.handles import Handle, Memory, Pointer
 from kernyard.runtime.lifetime import Lifetime
 from kernyard.runtime.loaded import LoadedModule
 from kernyard.runtime.scalars import decode_scalar, dtype_of
+from kernyard.runtime.unions import has_overlap as has_overlap
+from kernyard.runtime.unions import needs_bytes, with_bytes
 from kernyard.signature.model import (
     TAGGED_VALUE,
     ArrayType,
@@ -61,7 +63,7 @@ def find_borrowed(address: int, launch: RawLaunch) -> int | None:
     return None
 
 
-class Decoder:
+class ValueReader:
     """`holders` and `launch` tell what the addresses that it meets belong to."""
 
     def __init__(
@@ -77,7 +79,7 @@ class Decoder:
             case PointerType():
                 return self._pointer(type_, read_address(type_, data, offset), is_certain)
             case ArrayType() if (dtype := dtype_of(type_)) is not None:
-                return data[offset : offset + type_.size].copy().view(dtype.base).reshape(dtype.shape)
+                return np.ndarray(dtype.shape, dtype.base, data[offset : offset + type_.size].copy())
             case ArrayType():
                 starts = range(offset, offset + type_.size, type_.of.size or 1)
                 return [self.decode(type_.of, data, start, is_certain) for start in starts]
@@ -86,11 +88,14 @@ class Decoder:
                 return {1: integer, 2: bool(integer), 3: real}.get(tag)
             case StructType():
                 is_certain = is_certain and not has_overlap(type_)
-                return {
+                members = {
                     member.name: self.decode(member.type, data, offset + member.offset, is_certain)
                     for member in type_.fields
                     if not isinstance(member.type, Unsupported)
                 }
+                if needs_bytes(type_):
+                    return with_bytes(members, data[offset : offset + type_.size].tobytes())
+                return members
         return None
 
     def _pointer(self, type_: PointerType, address: int, is_certain: bool) -> Any:
@@ -111,12 +116,6 @@ class Decoder:
         elif holder is not None and not isinstance(holder, Pointer):
             lifetime = holder._ky_memory.lifetime
         return Pointer(Memory(module.session, lifetime, address, 0, (holder, module.owner())), type_.to)
-
-
-def has_overlap(struct: StructType) -> bool:
-    """Whether it is, or directly contains, a union."""
-    ranges = sorted((m.offset, m.offset + m.type.size) for m in struct.fields if m.type.size)
-    return any(start < end for (_, end), (start, _) in zip(ranges, ranges[1:], strict=False))  # noqa: RUF007
 
 
 def as_bytes(data: bytearray) -> Bytes:

@@ -12,12 +12,14 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from kernyard import _native
 from kernyard.errors import ArgumentError, TargetError
-from kernyard.runtime.arrays import as_array
+from kernyard.runtime.arrays import as_array, check_dtype, is_readable_by_c, require_room
 from kernyard.runtime.backend import Bytes
 from kernyard.runtime.lifetime import Hold, Lifetime
 from kernyard.runtime.scalars import dtype_of, type_key, type_name
 from kernyard.runtime.session import Session
 from kernyard.signature.model import Type
+
+_MOST_DIMENSIONS = 64  # NumPy's
 
 
 class Memory:
@@ -57,6 +59,10 @@ class Memory:
         self.require(noun)
         with self.session, self.lifetime.hold():
             self.poke(offset, data, noun)
+
+    def write_array(self, array: NDArray[Any], noun: str) -> None:
+        require_room(array.nbytes, max(self.size, self.session.backend.memory), "the array")
+        self.write(0, bytes_of(array), noun)
 
     def peek(self, offset: int, size: int, noun: str) -> Bytes:
         """`read`, for one who is inside the session and holds the lifetime."""
@@ -109,11 +115,13 @@ def checked_layout(shape: Any, dtype: DTypeLike) -> tuple[tuple[int, ...], np.dt
     try:
         lengths = tuple(map(operator.index, shape if np.iterable(shape) else (shape,)))
         item = np.dtype(dtype)
-    except TypeError as error:
+    except (TypeError, ValueError, SyntaxError, LookupError, OverflowError) as error:
         raise ArgumentError(f"not a shape and a dtype: {shape!r}, {dtype!r} ({error})") from None
+    if len(lengths) + item.ndim > _MOST_DIMENSIONS:
+        raise ArgumentError(f"an array has at most {_MOST_DIMENSIONS} dimensions")
     if any(length < 0 for length in lengths) or math.prod(n or 1 for n in lengths) * item.itemsize >= 1 << 62:
         raise ArgumentError(f"the shape {lengths} is negative or too large")
-    if item.hasobject or not item.isnative or not item.itemsize:
+    if not is_readable_by_c(item) or not item.itemsize:
         raise ArgumentError(f"C cannot read the dtype {item}; convert it with astype")
     return (*lengths, *item.shape), item.base
 
@@ -164,7 +172,7 @@ class Buffer(Handle):
         source = as_array(array, "the array")
         if source is None or (source.shape, source.dtype) != (self._shape, self._dtype):
             raise ArgumentError(f"write needs an array of {self._dtype} with shape {self._shape}")
-        self._ky_memory.write(0, bytes_of(source), "the Buffer")
+        self._ky_memory.write_array(source, "the Buffer")
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
         if copy is False:
@@ -198,15 +206,18 @@ class Pointer(Handle):
         if dtype is None and (dtype := dtype_of(self._to)) is None:
             raise ArgumentError(f"give a dtype to read through a pointer to {type_name(self._to)}")
         lengths, item = checked_layout(shape, dtype)
-        data = self._ky_memory.read(0, math.prod(lengths) * item.itemsize, "the Pointer")
+        size = math.prod(lengths) * item.itemsize
+        require_room(size, self._ky_memory.session.backend.memory, "what is to be read")
+        data = self._ky_memory.read(0, size, "the Pointer")
         return data.view(item).reshape(lengths)
 
     def write(self, array: NDArray[Any]) -> None:
         """Stores an array where it points. As in C, nothing checks that there is room."""
         source = as_array(array, "the array")
-        if source is None or (self._to.size and source.dtype != dtype_of(self._to)):
+        if source is None:
             raise ArgumentError(f"write needs an array of {type_name(self._to)}")
-        self._ky_memory.write(0, bytes_of(source), "the Pointer")
+        check_dtype(source.dtype, self._to, "the array")
+        self._ky_memory.write_array(source, "the Pointer")
 
     def _identity(self) -> tuple[int, int]:
         return id(self._ky_memory.session.backend.address_space), self.address

@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 
 from kernyard.errors import KernelError
 from kernyard.runtime.backend import Bytes
-from kernyard.runtime.decode import Decoder, as_bytes, decode_text
+from kernyard.runtime.decode import ValueReader, as_bytes, decode_text
 from kernyard.runtime.loaded import LoadedModule
 from kernyard.runtime.marshal import Marshal, read_reference
 from kernyard.runtime.operands import measure
-from kernyard.runtime.scalars import dtype_of
+from kernyard.runtime.scalars import dtype_of, excess_of
 from kernyard.signature.model import SLOT_BYTES, ArrayType, PointerType, Signature, StructType, Type, Void
 from kernyard.signature.rules import READS, STRING, WRITES, PointerRule, pointer_rules
 
@@ -56,15 +57,13 @@ def _run(
     frame: Bytes,
     blocks: Sequence[tuple[PointerRule, bytearray | None]],
 ) -> None:
-    decoder = Decoder(module)
+    reader = ValueReader(module)
     labels, by_rule = signature.labels, {rule.index for rule, _ in blocks}
     values = {
-        label: None
-        if i in by_rule
-        else decoder.decode(parameter.type, frame, signature.slots[i] * SLOT_BYTES)
+        label: None if i in by_rule else reader.decode(parameter.type, frame, signature.slots[i] * SLOT_BYTES)
         for i, (label, parameter) in enumerate(zip(labels, signature.parameters, strict=True))
     }
-    encoded: list[tuple[str, Type, Bytes]] = []  # dicts and lists, which must be encoded again
+    encoded: list[tuple[str, Type, Bytes, Any]] = []  # dicts and lists, with what they were at first
     for rule, block in sorted(blocks, key=lambda pair: bool(pair[0].shape)):  # extents may read the others
         label, pointer = labels[rule.index], signature.parameters[rule.index].type
         if block is None or not isinstance(pointer, PointerType):
@@ -82,21 +81,27 @@ def _run(
         is_one_struct = isinstance(pointer.to, StructType) and not shape
         if dtype is None or is_one_struct:
             type_ = pointer.to if is_one_struct else ArrayType(pointer.to, math.prod(shape))
-            values[label] = decoder.decode(type_, data)
-            encoded += [(label, type_, data)] * bool(rule.flags & WRITES)
+            if excess := excess_of(type_):
+                raise KernelError(f"{label} of {_name(signature)} points to a struct that is {excess}")
+            values[label] = reader.decode(type_, data)
+            if rule.flags & WRITES:
+                encoded.append((label, type_, data, reader.decode(type_, data)))
         else:
             data.flags.writeable = bool(rule.flags & WRITES)
             values[label] = data.view(dtype).reshape(shape or 1)
     result = function(*values.values())
-    for label, type_, data in encoded:
-        _encode(module, type_, values[label], data, f"{label} of {_name(signature)}")
+    for label, type_, data, before in encoded:
+        with _encoding(module, data) as marshal:
+            marshal.store_changes(0, 0, type_, values[label], before, f"{label} of {_name(signature)}")
     if not isinstance(signature.result, Void):
-        _encode(module, signature.result, result, frame, f"the result of {_name(signature)}")
+        with _encoding(module, frame[: signature.result.size]) as marshal:
+            marshal.store(0, 0, signature.result, result, f"the result of {_name(signature)}")
 
 
-def _encode(module: LoadedModule, type_: Type, value: Any, data: Bytes, path: str) -> None:
-    marshal = Marshal(module, type_.size, may_borrow=False)
-    marshal.data[:] = data[: type_.size]  # members that Python cannot see stay as they are
-    marshal.store(0, 0, type_, value, path)
-    data[: type_.size] = marshal.data
+@contextmanager
+def _encoding(module: LoadedModule, data: Bytes) -> Iterator[Marshal]:
+    marshal = Marshal(module, data.size, may_borrow=False)
+    marshal.data[:] = data
+    yield marshal
+    data[:] = marshal.data
     module.returned.extend(marshal.holders)

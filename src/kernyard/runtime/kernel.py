@@ -15,7 +15,7 @@ from kernyard.errors import ArgumentError, TargetError
 from kernyard.runtime import hooks
 from kernyard.runtime.backend import FLOAT_MODE, Cost
 from kernyard.runtime.binder import Binding, keywords_of, may_be_omitted
-from kernyard.runtime.decode import Decoder
+from kernyard.runtime.decode import ValueReader
 from kernyard.runtime.handles import hold_all
 from kernyard.runtime.lifetime import Lifetime
 from kernyard.runtime.loaded import LoadedModule
@@ -199,7 +199,7 @@ class Kernel(_native.Caller):
                     del error  # or the traceback would hold itself, and with it the arguments
 
     def _read_result(self, launch: RawLaunch) -> Any:
-        return Decoder(self._loaded, launch.objects, launch).decode(self._signature.result, launch.frame)
+        return ValueReader(self._loaded, launch.objects, launch).decode(self._signature.result, launch.frame)
 
     @property
     def __signature__(self) -> inspect.Signature:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Mapping, MutableMapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,14 +12,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kernyard.errors import ArgumentError
-from kernyard.runtime import arrays
+from kernyard.runtime import arrays, unions
+from kernyard.runtime.aliasing import Borrowed, find_hidden_overlap
+from kernyard.runtime.arguments import path_of
 from kernyard.runtime.backend import Bytes
 from kernyard.runtime.callbacks import Lease
-from kernyard.runtime.decode import Decoder, has_overlap, read_address
+from kernyard.runtime.changes import Changes
+from kernyard.runtime.decode import ValueReader
 from kernyard.runtime.handles import Buffer, Handle, Memory, bytes_of
 from kernyard.runtime.loaded import LoadedModule
-from kernyard.runtime.operands import Operand, check_extents, make_operand, measure
-from kernyard.runtime.scalars import describe, dtype_of, encode_scalar, type_name
+from kernyard.runtime.operands import Operand, Orders, check_extents, encode_text, make_operand, measure
+from kernyard.runtime.scalars import describe, encode_scalar, excess_of, type_name
 from kernyard.signature import extent as extents
 from kernyard.signature.extent import Extent
 from kernyard.signature.model import (
@@ -47,6 +51,7 @@ class Region:
     original: NDArray[Any] | None = None  # the caller's array, if `data` is a copy of it
     items: Sequence[Any] | None = None  # or the dicts or arrays that it was encoded from
     item_type: Type | None = None
+    sent: bytes = b""  # what those were encoded as, to tell what the kernel has changed
 
 
 def _follow(values: Mapping[str, Any], reference: Extent) -> Any:
@@ -66,7 +71,7 @@ def read_reference(values: Mapping[str, Any], reference: Extent) -> int:
     """The integer that an extent refers to, among a call's arguments or a struct's members."""
     try:
         return operator.index(_follow(values, reference))
-    except (TypeError, IndexError, KeyError):
+    except (TypeError, ValueError, IndexError, KeyError):
         raise ArgumentError(f"an extent needs {extents.show(reference)}, which cannot be read") from None
 
 
@@ -83,23 +88,29 @@ class Marshal:
         self.links: list[tuple[int, int, int]] = []
         self.holders: list[Handle | Lease] = []  # what the encoded addresses point to
         self.parameter = -1  # the one being encoded
-        self._addresses: dict[tuple[int, int], int] = {}  # by region and offset
         self._shared: dict[object, int] = {}  # regions that can serve a second pointer
         self._depth = 0
+        self._room = module.session.backend.memory  # for copies
+        self._union: tuple[int, list[unions.MemberWrite]] | None = None  # its region, and what it was given
 
     @property
     def data(self) -> Bytes:
         return self.regions[0].data
 
-    def _put(self, region: int, offset: int, data: bytes) -> None:
+    def _put(self, region: int, offset: int, data: bytes, path: str, type_: Type | None = None) -> None:
         self.regions[region].data[offset : offset + len(data)] = np.frombuffer(data, np.uint8)
+        self._note(region, offset, len(data), data, type_, path)
+
+    def _note(self, region: int, *write: Any) -> None:
+        if self._union is not None and self._union[0] == region:
+            self._union[1].append(unions.MemberWrite(*write))
 
     def store(
         self, region: int, offset: int, type_: Type, value: Any, path: str, may_omit: bool = False
     ) -> None:
         """Encodes a value. `may_omit` lets a dict leave out members, which are then zero."""
         if isinstance(type_, Scalar):
-            self._put(region, offset, encode_scalar(type_, value, path))
+            self._put(region, offset, encode_scalar(type_, value, path), path, type_)
             return
         if self._depth == 2 * MAX_NESTING:
             raise ArgumentError(f"{path[:60]}... is nested over {MAX_NESTING} levels deep; use module.new")
@@ -120,20 +131,20 @@ class Marshal:
     ) -> None:
         item, shape = flatten_array(type_)
         if isinstance(value, str | bytes) and isinstance(type_.of, Scalar) and type_.of.is_char:
-            text = value.encode(errors="surrogateescape") + b"\0" if isinstance(value, str) else value
+            text = encode_text(value, path) + b"\0" if isinstance(value, str) else value
             if len(text) > type_.length:
                 raise ArgumentError(f"{path} has {len(text)} bytes, but there is room for {type_.length}")
-            self._put(region, offset, text)
+            self._put(region, offset, text.ljust(type_.length, b"\0"), path)
         elif isinstance(value, list | tuple):
             if len(value) != type_.length:
                 raise ArgumentError(f"{path} has {len(value)} items, but must have {type_.length}")
             for i, each in enumerate(value):
-                self.store(region, offset + i * type_.of.size, type_.of, each, f"{path}[{i}]", may_omit)
+                self.store(region, offset + i * type_.of.size, type_.of, each, path_of(path, i), may_omit)
         elif (array := arrays.as_array(value, path)) is not None:
             arrays.check_dtype(array.dtype, item, path)
             if array.shape != shape:
                 raise ArgumentError(f"{path} has shape {array.shape}, but must have {shape}")
-            self.regions[region].data[offset : offset + type_.size] = bytes_of(array)
+            self._put(region, offset, bytes_of(array).tobytes(), path)
         else:
             raise ArgumentError(f"{path} is {describe(value)}, but must be an array or a list")
 
@@ -144,28 +155,83 @@ class Marshal:
             value = value._ky_members()
         if not isinstance(value, Mapping):
             raise ArgumentError(f"{path} is {describe(value)}, but must be a dict for {type_name(type_)}")
-        members = {member.name: member for member in type_.fields}
-        for name in value:
-            if name not in members:
-                raise ArgumentError(
-                    f"{path} has {name!r}, but {type_name(type_)} has only {', '.join(members)}"
-                )
-        missing = [name for name, member in members.items() if name not in value and member.type.size]
-        if missing and not may_omit and not has_overlap(type_):
-            raise ArgumentError(f"{path} lacks {', '.join(missing)} of {type_name(type_)}")
-        for name, each in value.items():
-            self.store(
-                region, offset + members[name].offset, members[name].type, each, f"{path}.{name}", may_omit
-            )
+        _check_names(type_, value, path, may_omit)
+        if not unions.needs_bytes(type_):
+            self._store_members(region, offset, type_, value, path, may_omit)
+        else:
+            with self._agreeing(region, offset, type_, path, is_new=True):
+                if (data := unions.bytes_behind(type_, value)) is None:
+                    self._store_members(region, offset, type_, value, path, may_omit)
+                else:
+                    memory = self.regions[region].data
+                    memory[offset : offset + type_.size] = np.frombuffer(data, np.uint8)
+                    before = ValueReader(self._module).decode(type_, memory, offset, is_certain=False)
+                    self._store_changed_members(region, offset, type_, value, before, path)
+        orders = Orders()
         for member in type_.fields:
             if member.extents and (self._may_borrow or member.name in value):
-                self._check_member(member, value, f"{path}.{member.name}")
+                self._check_member(member, value, path_of(path, member.name), orders)
 
-    def _check_member(self, member: Field, values: Mapping[str, Any], path: str) -> None:
+    def _store_members(
+        self, region: int, offset: int, type_: StructType, value: Mapping[str, Any], path: str, may_omit: bool
+    ) -> None:
+        for member in type_.fields:
+            if member.name in value:
+                at, inner = offset + member.offset, path_of(path, member.name)
+                self.store(region, at, member.type, value[member.name], inner, may_omit)
+
+    @contextmanager
+    def _agreeing(
+        self, region: int, offset: int, type_: StructType, path: str, is_new: bool
+    ) -> Iterator[None]:
+        """Around the stores to a union's members. It may be a member of another union itself."""
+        outer, writes = self._union, list[unions.MemberWrite]()
+        self._union = region, writes
+        yield
+        self._union, memory = outer, self.regions[region].data
+        unions.reconcile(writes, memory)
+        if writes or is_new:
+            self._note(region, offset, type_.size, memory[offset : offset + type_.size].tobytes(), None, path)
+
+    def store_changes(
+        self, region: int, offset: int, type_: Type, value: Any, before: Any, path: str
+    ) -> None:
+        """Encodes only what differs from `before`, which was read from the bytes that are there."""
+        if isinstance(type_, StructType) and isinstance(value, Mapping) and isinstance(before, Mapping):
+            _check_names(type_, value, path, may_omit=False)
+            if not unions.needs_bytes(type_):
+                self._store_changed_members(region, offset, type_, value, before, path)
+            elif unions.bytes_behind(type_, value) != unions.bytes_behind(type_, before):
+                self.store(region, offset, type_, value, path)
+            else:
+                with self._agreeing(region, offset, type_, path, is_new=False):
+                    self._store_changed_members(region, offset, type_, value, before, path)
+        elif (
+            isinstance(type_, ArrayType) and type(value) is type(before) is list and len(value) == len(before)
+        ):
+            for i, pair in enumerate(zip(value, before, strict=True)):
+                self.store_changes(region, offset + i * type_.of.size, type_.of, *pair, path_of(path, i))
+        elif not unions.is_unchanged(value, before):
+            self.store(region, offset, type_, value, path)
+        elif isinstance(value, Handle) and value._ky_memory.lifetime.is_alive:
+            self.holders.append(value)
+
+    def _store_changed_members(
+        self, region: int, offset: int, type_: StructType, value: Mapping[str, Any], before: Any, path: str
+    ) -> None:
+        for member in type_.fields:
+            if member.name in value:
+                pair = value[member.name], before.get(member.name)
+                self.store_changes(
+                    region, offset + member.offset, member.type, *pair, path_of(path, member.name)
+                )
+
+    def _check_member(self, member: Field, values: Mapping[str, Any], path: str, orders: Orders) -> None:
         if isinstance(member.type, PointerType):
             operand = make_operand(member.type, values.get(member.name), path, self._module.session)
             lengths = measure(member.extents, lambda reference: read_reference(values, reference), path)
             check_extents(operand, lengths, path, lambda: ", ".join(map(extents.show, member.extents)))
+            orders.check(operand, member.extents, lengths, path)
 
     def point(
         self,
@@ -189,6 +255,7 @@ class Marshal:
         elif self._may_borrow:
             borrow = self._borrow_array if isinstance(value, np.ndarray) else self._borrow_items
             self.links.append((region, offset, borrow(type_.to, value, path, flags, rank)))
+            self._note(region, offset, type_.size, None, type_, path)
             return
         elif type_.is_string:
             text = Memory.allocate(self._module.session, value.nbytes + 1, None)
@@ -200,8 +267,7 @@ class Marshal:
                 f"{path} would outlast the call that an array or dict is borrowed for; "
                 "pass a Buffer from target.array, or a struct from module.new"
             )
-        self._addresses[region, offset] = address
-        self._put(region, offset, address.to_bytes(type_.size, "little"))
+        self._put(region, offset, address.to_bytes(type_.size, "little"), path)
 
     def _lease(self, type_: Signature, function: Callable[..., Any], path: str) -> Lease:
         try:
@@ -225,23 +291,30 @@ class Marshal:
                 f"{path} is read-only, but the kernel may write it; pass a copy, or declare it const"
             )
         alignment = alignment_for(to, array.dtype)
-        data = arrays.lay_out(array, rank, alignment, path)
+        data = arrays.lay_out(array, rank, alignment, path, self._room)
         if data is array:
             self.regions.append(Region(data, flags, alignment, self.parameter, path))
             return len(self.regions) - 1
         if flags & WRITES and arrays.overlaps_itself(array):
             raise ArgumentError(f"{path} has elements at the same address, but the kernel may write it")
         key = (arrays.address_of(array), array.shape, array.strides, array.dtype, data.strides)
-        number, _ = self._add(key, lambda: Region(data, flags, alignment, self.parameter, path, array), flags)
+        number, is_new = self._add(
+            key, lambda: Region(data, flags, alignment, self.parameter, path, array), flags
+        )
+        self._room -= data.nbytes * is_new
         if flags & WRITES:
             self.regions[number].original = array  # the first may have been a read-only view
         return number
 
     def _borrow_items(self, to: Type, items: Sequence[Any], path: str, flags: int, rank: int) -> int:
         def make() -> Region:
+            arrays.require_room(len(items) * to.size, self._room, path)
+            self._room -= len(items) * to.size
             data = arrays.aligned_zeros(len(items) * to.size, alignment_of(to))
             return Region(data, flags, alignment_of(to), self.parameter, path, items=items, item_type=to)
 
+        if excess := excess_of(to):
+            raise ArgumentError(f"{path} points to a struct that is {excess}; pass a Pointer to it")
         if flags & READS and (reason := next(value_problems(to), None)):
             raise ArgumentError(
                 f"{path} points to {reason}, which a dict would lose; pass a struct from module.new"
@@ -250,64 +323,53 @@ class Marshal:
         number, is_new = self._add((id(items[0] if is_single else items), id(to)), make, flags)
         for i, item in enumerate(items) if is_new else ():
             may_omit = not flags & READS or (bool(flags & WRITES) and isinstance(item, Mapping) and not item)
-            self.store(number, i * to.size, to, item, path if is_single else f"{path}[{i}]", may_omit)
+            self.store(number, i * to.size, to, item, path if is_single else path_of(path, i), may_omit)
+        if is_new:
+            self.regions[number].sent = self.regions[number].data.tobytes()
         return number
 
     def check_overlaps(self) -> None:
         """A copy cannot share memory with another argument as its original did."""
-        for copy in self.regions:
-            for other in self.regions if copy.original is not None else ():
-                assert copy.original is not None
-                if other is copy or not (copy.flags | other.flags) & WRITES:
-                    continue
-                if arrays.overlaps(copy.original, other.data if other.original is None else other.original):
-                    raise ArgumentError(
-                        f"{copy.path} overlaps {other.path}, but has to be copied for its layout or "
-                        "alignment, which would hide that; pass contiguous arrays, or a copy of one"
-                    )
+        if all(region.original is None for region in self.regions):
+            return
+        borrowed = (
+            Borrowed(
+                r.data if r.original is None else r.original,
+                r.path,
+                r.original is not None,
+                bool(r.flags & WRITES),
+            )
+            for r in self.regions
+        )
+        if pair := find_hidden_overlap(borrowed):
+            raise ArgumentError(
+                f"{pair[0].path} overlaps {pair[1].path}, but has to be copied for its layout or "
+                "alignment, which would hide that; pass contiguous arrays, or a copy of one"
+            )
 
-    def write_back(self, decoder: Decoder, addresses: Sequence[int]) -> None:
+    def write_back(self, reader: ValueReader, addresses: Sequence[int]) -> None:
         """After a successful launch: updates the caller's arrays, dicts and lists."""
-        self._addresses.update(((holder, offset), addresses[to]) for holder, offset, to in self.links)
+        linked: dict[int, dict[int, int]] = {}
+        for holder, offset, to in self.links:
+            linked.setdefault(holder, {})[offset] = addresses[to]
         for number, region in enumerate(self.regions):
             if not region.flags & WRITES:
                 continue
             if region.original is not None:
                 region.original[...] = region.data
             elif region.items is not None and region.item_type is not None:
-                self._update(decoder, number, 0, ArrayType(region.item_type, len(region.items)), region.items)
+                changes = Changes(reader, region.data, region.sent, linked.get(number, {}))
+                changes.applied(ArrayType(region.item_type, len(region.items)), 0, region.items)
 
-    def _update(self, decoder: Decoder, region: int, offset: int, type_: Type, old: Any) -> Any:
-        """The value that is now there: `old` itself, changed in place, where that can be."""
-        data = self.regions[region].data
-        if isinstance(type_, PointerType) and read_address(type_, data, offset) == self._addresses.get(
-            (region, offset)
-        ):
-            return old
-        if isinstance(type_, StructType) and isinstance(old, MutableMapping):
-            for member in type_.fields:
-                at = offset + member.offset
-                if member.name in old:
-                    old[member.name] = self._update(decoder, region, at, member.type, old[member.name])
-                elif not isinstance(member.type, Unsupported):
-                    old[member.name] = decoder.decode(member.type, data, at, not has_overlap(type_))
-            return old
-        if isinstance(type_, ArrayType) and isinstance(old, list | tuple):
-            new = [
-                self._update(decoder, region, offset + i * type_.of.size, type_.of, x)
-                for i, x in enumerate(old)
-            ]
-            if isinstance(old, tuple):
-                return tuple(new)
-            old[:] = new
-            return old
-        new = decoder.decode(type_, data, offset)
-        if isinstance(type_, ArrayType) and isinstance(old, str):
-            return bytes(new).partition(b"\0")[0].decode(errors="surrogateescape")
-        if isinstance(old, np.ndarray) and old.flags.writeable and dtype_of(type_) is not None:
-            old[...] = new
-            return old
-        return new
+
+def _check_names(type_: StructType, value: Mapping[str, Any], path: str, may_omit: bool) -> None:
+    members = {member.name: member for member in type_.fields}
+    for name in value:
+        if name not in members:
+            raise ArgumentError(f"{path} has {name!r}, but {type_name(type_)} has only {', '.join(members)}")
+    missing = [name for name, member in members.items() if name not in value and member.type.size]
+    if missing and not may_omit and not unions.has_overlap(type_):
+        raise ArgumentError(f"{path} lacks {', '.join(missing)} of {type_name(type_)}")
 
 
 def alignment_for(to: Type, dtype: np.dtype[Any] | None) -> int:

@@ -11,6 +11,7 @@ from kernyard.runtime.handles import Memory
 from kernyard.runtime.kernel import Kernel
 from kernyard.runtime.lifetime import Claim
 from kernyard.runtime.loaded import LoadedModule
+from kernyard.runtime.scalars import excess_of
 from kernyard.runtime.structs import Globals, Storage, Struct
 
 if TYPE_CHECKING:
@@ -106,6 +107,8 @@ class Module(_native.Namespace):
             raise ArgumentError(
                 f"the module has no struct {struct_name}; {_suggest(str(struct_name), list(structs))}"
             )
+        if excess := excess_of(type_):
+            raise ArgumentError(f"{struct_name} cannot be made: it is {excess}")
         with loaded.session:
             memory = Memory.allocate(loaded.session, type_.size, self)
             memory.lifetime = loaded.lifetime  # it may come to point to the module's code or data

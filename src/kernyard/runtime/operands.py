@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -17,6 +18,8 @@ from kernyard.runtime.session import Session
 from kernyard.signature import extent as extents
 from kernyard.signature.extent import Extent
 from kernyard.signature.model import PointerType, Scalar, Signature, StructType, Type
+
+_STRIDE_NAME = re.compile(r"^ld|_ld|lead|stride|pitch", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -64,14 +67,18 @@ def _accepted(type_: PointerType) -> str:
     return f"an array, such as np.array(..., np.{dtype_of(to)})" if to.size else "an array or a Pointer"
 
 
+def encode_text(text: str, path: str) -> bytes:
+    try:
+        return text.encode(errors="surrogateescape")
+    except UnicodeEncodeError as error:
+        raise ArgumentError(f"{path} cannot be encoded as UTF-8: {error.reason}") from None
+
+
 def _text_operand(value: str | bytes | bytearray, path: str) -> Operand:
     if isinstance(value, str):
         if "\0" in value:
             raise ArgumentError(f"{path} contains a NUL character, where C would end it; pass bytes")
-        try:
-            value = value.encode(errors="surrogateescape")
-        except UnicodeEncodeError as error:
-            raise ArgumentError(f"{path} cannot be encoded as UTF-8: {error.reason}") from None
+        value = encode_text(value, path)
     return Operand(np.frombuffer(bytes(value) + b"\0", np.uint8), (len(value),), len(value))
 
 
@@ -135,6 +142,48 @@ def check_extents(
         or any(length not in (None, has) for length, has in zip(lengths, operand.shape, strict=True))
     ):
         raise ArgumentError(f"{path} has shape {operand.shape}, but {because()} needs {_show(lengths)}")
+
+
+def order_key(shape: Sequence[Extent | None]) -> frozenset[Extent] | None:
+    """Flat arrays with the same key are taken to be walked in step. None if the extents state a layout."""
+    if len(shape) != 1 or (extent := shape[0]) is None or _has_stride(extent):
+        return None
+    return frozenset(extents.references(extent))
+
+
+def _has_stride(extent: Extent) -> bool:
+    """As in `lda * n`, or `(m - 1) * w + n`."""
+    if not isinstance(extent, tuple) or extent[0] == "->":
+        return bool(_STRIDE_NAME.search(extent[2] if isinstance(extent, tuple) else str(extent)))
+    terms = extent[1:] if extent[0] == "+" else ()
+    is_affine = all(next(extents.references(term), None) for term in terms) and any(
+        isinstance(term, tuple) and term[0] == "*" and len(list(extents.references(term))) > 1
+        for term in terms
+    )
+    return is_affine or any(map(_has_stride, extent[1:]))
+
+
+class Orders:
+    """Refuses flat arrays of one shape and one extent that lie in different orders."""
+
+    def __init__(self) -> None:
+        self._first: dict[object, tuple[bool, str]] = {}
+
+    def check(
+        self, operand: Operand, shape: Sequence[Extent | None], lengths: Sequence[int | None], path: str
+    ) -> None:
+        if sum(n > 1 for n in operand.shape or ()) < 2 or not operand.count:
+            return
+        if (key := order_key(shape)) is None:
+            return
+        is_fortran = isinstance(operand.value, np.ndarray) and operand.value.flags.f_contiguous
+        order, other = self._first.setdefault((key, *lengths, operand.shape), (is_fortran, path))
+        if order != is_fortran:
+            fortran, c = (path, other) if is_fortran else (other, path)
+            raise ArgumentError(
+                f"{fortran} lies in Fortran order and {c} in C order, so a flat pointer would pair the wrong "
+                f"elements; pass np.ascontiguousarray({fortran}), or declare their shapes, as in x[m][n]"
+            )
 
 
 def _show(lengths: Sequence[int | None]) -> str:

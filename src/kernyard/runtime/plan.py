@@ -9,6 +9,7 @@ import numpy as np
 
 from kernyard.runtime.binder import keywords_of
 from kernyard.runtime.marshal import alignment_for
+from kernyard.runtime.operands import order_key
 from kernyard.runtime.scalars import dtype_of, type_key
 from kernyard.signature import extent as extents
 from kernyard.signature.model import MAX_PARAMETERS, Parameter, PointerType, Scalar, Signature, Type, Void
@@ -33,6 +34,7 @@ def make_plan(signature: Signature) -> tuple[Any, ...] | None:
     if signature.problem or signature.slots[-1] > _MAX_SLOTS:
         return None
     entries = []
+    keys = [order_key(parameter.extents) for parameter in signature.parameters]
     for parameter, name, slot in zip(
         signature.parameters, keywords_of(signature), signature.slots, strict=False
     ):
@@ -40,11 +42,12 @@ def make_plan(signature: Signature) -> tuple[Any, ...] | None:
         if isinstance(type_, PointerType):
             if (pointer := _pointer(signature, parameter, type_)) is None:
                 return None
-            entries.append((name, _POINTER, slot, *pointer))
+            key = order_key(parameter.extents)
+            entries.append((name, _POINTER, slot, *pointer, key is not None and keys.count(key) > 1))
         elif _kind_of(type_) == _OTHER:
             return None
         else:
-            entries.append((name, _kind_of(type_), slot, type_.size, 0, 1, None, None, ()))
+            entries.append((name, _kind_of(type_), slot, type_.size, 0, 1, None, None, (), False))
     return signature.slots[-1], _kind_of(signature.result), signature.result.size, tuple(entries)
 
 

@@ -6,17 +6,66 @@ import numbers
 import operator
 import sys
 from typing import Any, cast
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from kernyard.errors import ArgumentError
-from kernyard.signature.model import ArrayType, PointerType, Scalar, Signature, StructType, Type, Void
+from kernyard.signature.model import (
+    MAX_NESTING,
+    ArrayType,
+    PointerType,
+    Scalar,
+    Signature,
+    StructType,
+    Type,
+    Void,
+    flatten_array,
+)
 
 _LETTERS = {"bool": "b", "int": "i", "uint": "u", "float": "f", "complex": "c"}
+_MOST_MEMBERS = 1 << 16
+_measures: WeakKeyDictionary[StructType, tuple[int, int]] = WeakKeyDictionary()
+
+
+def excess_of(type_: Type) -> str | None:
+    """Why a value of this type is too much to walk through. Ask before anything recurses into it."""
+    depth, members = _measure(type_, MAX_NESTING + 1)
+    if depth > MAX_NESTING:
+        return f"nested over {MAX_NESTING} levels deep"
+    return f"made of over {_MOST_MEMBERS} members" if members > _MOST_MEMBERS else None
+
+
+def _measure(type_: Type, room: int) -> tuple[int, int]:
+    """Its depth, which is exact if below `room`, and how many members it has at all depths."""
+    type_, shape = flatten_array(type_)
+    extra = len(shape) // 4  # dimensions recurse too, but cost less than structs
+    if not isinstance(type_, StructType):
+        return extra, 0
+    if (known := _measures.get(type_)) is None:
+        depth = members = 0
+        for member in type_.fields:
+            if depth + 1 >= room:
+                break
+            inner = _measure(member.type, room - 1)
+            depth, members = max(depth, inner[0]), members + inner[1] + 1
+        known = depth + 1, members
+        if depth + 1 < room:
+            _measures[type_] = known
+    return known[0] + extra, known[1]
 
 
 def dtype_of(type_: Type) -> np.dtype[Any] | None:
     """None if arrays cannot hold it, as for pointers and structs that contain them."""
+    if isinstance(type_, Scalar):
+        return _dtype_of(type_)
+    try:
+        return None if excess_of(type_) else _dtype_of(type_)
+    except (ValueError, TypeError, OverflowError):  # NumPy's items end at 2 GiB and 64 dimensions
+        return None
+
+
+def _dtype_of(type_: Type) -> np.dtype[Any] | None:
     match type_:
         case Scalar(kind="bfloat"):
             import ml_dtypes  # slow to import
@@ -24,10 +73,10 @@ def dtype_of(type_: Type) -> np.dtype[Any] | None:
             return cast("np.dtype[Any]", np.dtype(ml_dtypes.bfloat16))
         case Scalar() if type_.size <= 8 or not type_.is_integer:
             return np.dtype(f"{_LETTERS[type_.kind]}{type_.size}")
-        case ArrayType() if (item := dtype_of(type_.of)) is not None:
+        case ArrayType() if (item := _dtype_of(type_.of)) is not None:
             return np.dtype((item.base, (type_.length, *item.shape)))
         case StructType():
-            formats = [dtype_of(member.type) for member in type_.fields]
+            formats = [_dtype_of(member.type) for member in type_.fields]
             if any(format_ is None for format_ in formats):
                 return None
             layout: Any = {
@@ -42,19 +91,23 @@ def dtype_of(type_: Type) -> np.dtype[Any] | None:
 
 def type_name(type_: Type) -> str:
     """For messages."""
+    words = ""
+    while isinstance(type_, PointerType | ArrayType):
+        words += "pointer to " if isinstance(type_, PointerType) else "array of "
+        type_ = type_.to if isinstance(type_, PointerType) else type_.of
+    return words + _plain_name(type_)
+
+
+def _plain_name(type_: Type) -> str:
     match type_:
         case Scalar():
             return "char" if type_.is_char else "bool" if type_.kind == "bool" else (
                 "bfloat16" if type_.kind == "bfloat" else f"{type_.kind}{8 * type_.size}"
             )  # fmt: skip
-        case PointerType():
-            return f"pointer to {type_name(type_.to)}"
         case StructType():
             return f"{'union' if type_.is_union else 'struct'} {type_.name}".strip()
         case Signature():
             return type_.text
-        case ArrayType():
-            return f"array of {type_name(type_.of)}"
         case Void():
             return type_.name
     return "void"
@@ -73,14 +126,29 @@ def describe(value: object) -> str:
         return "None"
     if isinstance(value, int) and value.bit_length() > 256:
         return f"an int of {value.bit_length()} bits"
-    if isinstance(value, str | numbers.Number):
+    if isinstance(value, str | int | float | complex | np.number):
         shown = repr(value) if isinstance(value, str) else str(value)
         return f"the {type(value).__name__} {shown[:40]}"
     name = type(value).__name__
     return f"{'an' if name[0] in 'aeiouAEIOU' else 'a'} {name}"
 
 
+def refuse_masked(value: object, path: str) -> None:
+    """C would read whatever lies under the mask."""
+    if not isinstance(value, np.ndarray) or type(value) is np.ndarray:
+        return
+    mask = getattr(value, "mask", None)
+    if isinstance(mask, np.ndarray | np.generic) and (
+        any(mask.tobytes()) if mask.dtype.names else mask.any()
+    ):
+        raise ArgumentError(
+            f"{path} has masked elements, whose hidden values a kernel would use; pass its filled(value) "
+            "or compressed(), or its data"
+        )
+
+
 def encode_scalar(type_: Scalar, value: Any, path: str) -> bytes:
+    refuse_masked(value, path)
     if isinstance(value, np.ndarray) and value.ndim == 0:
         value = value[()]
     if type_.is_integer:
@@ -88,7 +156,7 @@ def encode_scalar(type_: Scalar, value: Any, path: str) -> bytes:
     kind = numbers.Complex if type_.kind == "complex" else numbers.Real
     if isinstance(value, np.generic) and value.dtype.name == "bfloat16":
         value = float(value)
-    if not isinstance(value, kind):
+    if not isinstance(value, kind) or isinstance(value, np.timedelta64):
         raise ArgumentError(f"{path} is {describe(value)}, but must be a number ({type_name(type_)})")
     try:
         wide = np.asarray(value if isinstance(value, np.inexact | complex) else float(value))  # type: ignore[arg-type]
@@ -97,11 +165,12 @@ def encode_scalar(type_: Scalar, value: Any, path: str) -> bytes:
     with np.errstate(all="ignore"):
         narrow = wide.astype(dtype_of(type_))
     if np.isfinite(wide) and not np.isfinite(narrow):
-        raise ArgumentError(f"{path} is {value}, too large for {type_name(type_)}")
+        raise ArgumentError(f"{path} is {wide}, too large for {type_name(type_)}")
     return narrow.tobytes()
 
 
 def integer_of(type_: Scalar, value: Any, path: str) -> int:
+    refuse_masked(value, path)
     if isinstance(value, str) and type_.members:
         members = dict(type_.members)
         if value not in members:
@@ -111,7 +180,7 @@ def integer_of(type_: Scalar, value: Any, path: str) -> int:
         value = ord(value)
     try:
         number = int(value) if isinstance(value, np.bool_) else operator.index(value)
-    except TypeError:
+    except (TypeError, ValueError, RuntimeError):  # a tensor of several elements raises any of these
         raise ArgumentError(f"{path} is {describe(value)}, but must be an integer") from None
     low, high = type_.limits
     if not low <= number <= high:

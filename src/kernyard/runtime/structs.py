@@ -5,19 +5,20 @@ from __future__ import annotations
 import struct
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from kernyard._native import RawLaunch
 from kernyard.errors import ArgumentError, KernelError
 from kernyard.runtime.arrays import address_of
-from kernyard.runtime.decode import Decoder, find_borrowed, find_holder, read_address
+from kernyard.runtime.decode import ValueReader, find_borrowed, find_holder, read_address
 from kernyard.runtime.handles import Handle, Memory, Pointer
 from kernyard.runtime.lifetime import bookkeeping
 from kernyard.runtime.loaded import LoadedModule
 from kernyard.runtime.marshal import Marshal
-from kernyard.runtime.scalars import type_key, type_name
+from kernyard.runtime.scalars import excess_of, type_key, type_name
+from kernyard.runtime.unions import needs_bytes
 from kernyard.signature.model import Field, PointerType, StructType, Type, Unsupported, pointers_in
 
 
@@ -38,7 +39,7 @@ class Storage:
                 holder = find_holder(address := read_address(type_, data), holders)
                 if isinstance(holder, Handle) and holder._ky_memory.address == address:
                     return holder
-            value = Decoder(self.module, holders).decode(type_, data)
+            value = ValueReader(self.module, holders).decode(type_, data)
         if isinstance(value, np.ndarray):
             value.flags.writeable = False  # it is a copy: a change to it would be lost
         return value
@@ -104,6 +105,8 @@ class Struct(Handle):
         raise KeyError(f"{type_name(self._ky_type)} has no member {name}; it has {', '.join(dir(self))}")
 
     def _ky_members(self) -> dict[str, Any]:
+        if needs_bytes(self._ky_type):
+            return cast("dict[str, Any]", self._ky_storage.get(self._ky_type, self._ky_offset))
         return {m.name: self[m.name] for m in self._ky_type.fields if not isinstance(m.type, Unsupported)}
 
     def __getitem__(self, name: str) -> Any:
@@ -205,6 +208,8 @@ class Globals(Mapping[str, Any]):
         number, variable = module.interface.variables[name]
         if isinstance(variable.type, Unsupported):
             raise ArgumentError(f"{name} cannot be read or set: it is {variable.type.reason}")
+        if excess := excess_of(variable.type):
+            raise ArgumentError(f"{name} cannot be read or set: it is {excess}")
         lifetime = module.lifetime
         with lifetime.hold():
             memory = Memory(

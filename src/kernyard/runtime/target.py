@@ -14,12 +14,13 @@ from kernyard.build.image import Image
 from kernyard.build.request import Files, PathLike, Request, make_request
 from kernyard.build.saved import saved_image
 from kernyard.errors import ArgumentError, LoadError
-from kernyard.runtime.arrays import as_array
+from kernyard.runtime.arrays import as_array, require_room
 from kernyard.runtime.backend import Backend, Capabilities, Settings
 from kernyard.runtime.handles import Buffer, Memory, checked_layout
 from kernyard.runtime.imports import run_import
 from kernyard.runtime.loaded import LoadedModule
 from kernyard.runtime.module import Module
+from kernyard.runtime.scalars import refuse_masked
 from kernyard.runtime.session import Session
 
 
@@ -114,9 +115,16 @@ class Target:
     def array(self, array: ArrayLike, dtype: DTypeLike | None = None) -> Buffer:
         """A Buffer with a copy of the array, in C order."""
         source = as_array(array, "the array")
+        for i, row in enumerate(array) if isinstance(array, list | tuple) else ():
+            refuse_masked(row, f"item {i} of the array")
         try:
+            if source is not None and (dtype is not None or not source.flags.c_contiguous):
+                size = source.size * np.dtype(source.dtype if dtype is None else dtype).itemsize
+                require_room(size, self._session.backend.memory, "the array")
             source = np.asarray(array if source is None else source, dtype)
-        except (TypeError, ValueError, OverflowError) as error:
+        except ArgumentError:
+            raise
+        except (TypeError, ValueError, OverflowError, SyntaxError, MemoryError) as error:
             raise ArgumentError(f"cannot make an array of that: {error}") from None
         buffer = self.empty(source.shape, source.dtype)
         buffer.write(source)

@@ -21,7 +21,7 @@ from kernyard.runtime.backend import Allocation, Backend, Importer, Settings, Tr
 from kernyard.targets.agent import protocol
 from kernyard.targets.agent.backend import DEFAULT_OUTPUT_BYTES, AgentBackend, AgentInstance
 from kernyard.targets.agent.program import build_agent
-from kernyard.targets.agent.protocol import Report, Started, Stopped
+from kernyard.targets.agent.protocol import LastWords, Started, Stopped
 from kernyard.targets.registry import Offer, usable_cpus
 
 _MOST_DEFAULT_MEMORY = 4 << 30
@@ -151,7 +151,7 @@ class SandboxBackend(AgentBackend):
         )
         return started
 
-    def stop_worker(self) -> tuple[Stopped | None, Report | None]:
+    def stop_worker(self) -> tuple[Stopped | None, LastWords | None]:
         try:
             answer = self._ask(protocol.STOP, 0, 0, protocol.STOPPED.size)
             report = protocol.read_report(self._channel.report()) if self._channel else None

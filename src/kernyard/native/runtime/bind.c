@@ -141,13 +141,28 @@ static IN_LINE int has_extents(const ky_parameter *parameter, const ky_slot *fra
     return 1;
 }
 
-static IN_LINE int bind_array(const ky_parameter *parameter, PyArrayObject *array, ky_slot *frame) {
+static IN_LINE int bind_laid_out(const ky_parameter *parameter, PyArrayObject *array, ky_slot *frame, int layouts) {
     uintptr_t address = (uintptr_t)PyArray_DATA(array);
     int has = PyArray_FLAGS(array);
     frame[parameter->slot] = address;
-    return KY_LIKELY(takes_dtype(parameter, PyArray_DESCR(array)) && has & parameter->layouts &&
+    return KY_LIKELY(takes_dtype(parameter, PyArray_DESCR(array)) && has & layouts &&
                      !(parameter->permissions & ~has) && !(address & (parameter->alignment - 1))) &&
            has_extents(parameter, frame, array_shape(parameter, array));
+}
+
+static IN_LINE int bind_array(const ky_parameter *parameter, PyArrayObject *array, ky_slot *frame) {
+    return bind_laid_out(parameter, array, frame, parameter->layouts);
+}
+
+/* Twins may all lie in Fortran order. */
+OUT_OF_LINE static int bind_fortran_twin(const ky_plan *plan, const ky_parameter *parameter, ky_binding *binding) {
+    if (!parameter->has_twin) return 0;
+    for (int i = 0; i < plan->pointer_count; i++) {
+        PyObject *other = plan->pointers[i]->has_twin ? binding->given[plan->pointers[i]->index] : NULL;
+        if (other && !(PyArray_Check(other) && PyArray_IS_F_CONTIGUOUS((PyArrayObject *)other))) return 0;
+    }
+    PyArrayObject *array = (PyArrayObject *)binding->given[parameter->index];
+    return bind_laid_out(parameter, array, binding->frame, NPY_ARRAY_F_CONTIGUOUS);
 }
 
 static int bind_handle(const ky_parameter *parameter, PyObject *space, Handle *handle, ky_binding *binding) {
@@ -188,7 +203,8 @@ OUT_OF_LINE static int bind_other_pointer(const ky_parameter *parameter, PyObjec
                                           ky_binding *binding) {
     if (!value) return allocate_output(parameter, binding);
     if (PyObject_TypeCheck(value, &ky_handle_type)) return bind_handle(parameter, space, (Handle *)value, binding);
-    if (PyArray_Check(value)) return bind_array(parameter, (PyArrayObject *)value, binding->frame);
+    if (PyArray_Check(value))
+        return !PyObject_HasAttrString(value, "mask") && bind_array(parameter, (PyArrayObject *)value, binding->frame);
     if (parameter->rank) return 0;
     binding->frame[parameter->slot] = 0;
     if (value == Py_None) return 1;
@@ -238,7 +254,9 @@ static inline int bind_all(const ky_plan *plan, PyObject *space, ky_binding *bin
         const ky_parameter *parameter = plan->pointers[i];
         PyObject *value = given[parameter->index];
         if (KY_LIKELY(value && PyArray_CheckExact(value))) {
-            if (!bind_array(parameter, (PyArrayObject *)value, binding->frame)) return 0;
+            if (!bind_array(parameter, (PyArrayObject *)value, binding->frame) &&
+                !bind_fortran_twin(plan, parameter, binding))
+                return 0;
         } else if (!bind_other_pointer(parameter, space, value, binding)) {
             return 0;
         }

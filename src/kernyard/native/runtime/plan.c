@@ -10,9 +10,9 @@ static void set_limits(ky_parameter *parameter) {
 
 static int read_parameter(ky_parameter *parameter, PyObject *item) {
     PyObject *dimensions;
-    if (!PyArg_ParseTuple(item, "OiiiiIOOO!", &parameter->keyword, &parameter->kind, &parameter->slot, &parameter->size,
-                          &parameter->flags, &parameter->alignment, &parameter->dtype, &parameter->key, &PyTuple_Type,
-                          &dimensions))
+    if (!PyArg_ParseTuple(item, "OiiiiIOOO!p", &parameter->keyword, &parameter->kind, &parameter->slot,
+                          &parameter->size, &parameter->flags, &parameter->alignment, &parameter->dtype,
+                          &parameter->key, &PyTuple_Type, &dimensions, &parameter->has_twin))
         return -1;
     parameter->rank = (int)PyTuple_GET_SIZE(dimensions);
     if (parameter->rank > KY_MAX_RANK) return PyErr_SetString(PyExc_ValueError, "too many extents"), -1;
@@ -23,7 +23,8 @@ static int read_parameter(ky_parameter *parameter, PyObject *item) {
             .program = PyArray_Check(extent) ? PyArray_DATA((PyArrayObject *)extent) : NULL,
         };
     }
-    parameter->layouts = NPY_ARRAY_C_CONTIGUOUS | (parameter->rank > 1 ? 0 : NPY_ARRAY_F_CONTIGUOUS);
+    parameter->layouts =
+        NPY_ARRAY_C_CONTIGUOUS | (parameter->rank > 1 || parameter->has_twin ? 0 : NPY_ARRAY_F_CONTIGUOUS);
     parameter->permissions = parameter->flags & KY_WRITES ? NPY_ARRAY_WRITEABLE : 0;
     set_limits(parameter);
     return 0;

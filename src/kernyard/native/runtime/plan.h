@@ -24,6 +24,7 @@ typedef struct {
     /* Of pointers: */
     int flags, rank;
     int layouts, permissions; /* NumPy's flags: an array needs one of the first, and all of the second */
+    int has_twin;             /* another flat array has the same extent, and so must lie in the same order */
     unsigned alignment;
     PyObject *dtype; /* None takes no array, and True takes any */
     PyObject *key;   /* as Handle.key */

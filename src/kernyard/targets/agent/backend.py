@@ -35,7 +35,7 @@ from kernyard.signature.model import SLOT_BYTES, PointerType
 from kernyard.signature.rules import WRITES, pointer_rules
 from kernyard.targets.agent import protocol
 from kernyard.targets.agent.endings import Argument, Scene, ending_error, overrun_error
-from kernyard.targets.agent.protocol import Report, Started, Stopped
+from kernyard.targets.agent.protocol import LastWords, Started, Stopped
 
 DEFAULT_OUTPUT_BYTES = 1 << 20
 _LAST_WORDS_BYTES = 1024
@@ -85,7 +85,7 @@ class AgentBackend(Backend):
         """Raises TargetError if there can be none."""
 
     @abstractmethod
-    def stop_worker(self) -> tuple[Stopped | None, Report | None]:
+    def stop_worker(self) -> tuple[Stopped | None, LastWords | None]:
         """How it ended, or None if the agent has gone; and its last words, if any."""
 
     @abstractmethod

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from kernyard.build.lines import Place
 from kernyard.errors import KernelCrash, KernelError, SandboxViolation
 from kernyard.targets.agent import protocol
-from kernyard.targets.agent.protocol import Report, Stopped
+from kernyard.targets.agent.protocol import LastWords, Stopped
 
 _NEAR_NULL = 1 << 16
 _SIGNALS = {
@@ -75,7 +75,7 @@ def _signal_name(number: int) -> str:
         return f"signal {number}"
 
 
-def ending_error(scene: Scene, stopped: Stopped | None, report: Report | None) -> KernelError:
+def ending_error(scene: Scene, stopped: Stopped | None, report: LastWords | None) -> KernelError:
     """`stopped` is None if the supervisor has gone too."""
     subject = scene.subject
     if stopped is None:
@@ -98,7 +98,7 @@ def ending_error(scene: Scene, stopped: Stopped | None, report: Report | None) -
     return KernelCrash(f"{subject}: the worker was killed by {name}{hint}", cause=name)
 
 
-def _reported_error(scene: Scene, report: Report) -> KernelError:
+def _reported_error(scene: Scene, report: LastWords) -> KernelError:
     def place() -> Place:
         return scene.locate(report.frames)
 

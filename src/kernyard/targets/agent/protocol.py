@@ -46,7 +46,7 @@ class Stopped(NamedTuple):
     status: int
 
 
-class Report(NamedTuple):
+class LastWords(NamedTuple):
     """A worker's last words, which a kernel may have forged."""
 
     ending: int
@@ -65,7 +65,7 @@ def printable(data: bytes) -> str:
     return "".join(c if c.isprintable() or c in "\n\t" else ascii(c)[1:-1] for c in text)
 
 
-def read_report(data: bytes) -> Report | None:
+def read_report(data: bytes) -> LastWords | None:
     if len(data) < _REPORT.size:
         return None
     mark, ending, number, code, is_out_of_memory, count, address, overrun, detail = _REPORT.unpack_from(data)
@@ -73,4 +73,6 @@ def read_report(data: bytes) -> Report | None:
         return None
     starts = range(_REPORT.size, len(data) - _FRAME.size + 1, _FRAME.size)[:count]
     frames = [(printable(path), offset) for offset, path in (_FRAME.unpack_from(data, at) for at in starts)]
-    return Report(ending, number, code, bool(is_out_of_memory), address, overrun, printable(detail), frames)
+    return LastWords(
+        ending, number, code, bool(is_out_of_memory), address, overrun, printable(detail), frames
+    )

@@ -23,7 +23,7 @@ class Overrun(NamedTuple):
     size: int  # of that memory
 
 
-class Arguments:
+class ArgumentBlock:
     def __init__(self, launch: RawLaunch) -> None:
         self._launch = launch
         self._spans, self._places = launch.spans()

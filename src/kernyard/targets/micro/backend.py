@@ -77,6 +77,7 @@ class DeviceBackend(Backend):
                     "a Device must set `cpu` to one of CPUS, and `ram` to a range of addresses"
                 )
             toolchain_for(device.cpu, compiler)
+            self.memory = len(device.ram)
             self.stack = self._choose_stack(stack)
             self.monitor = Monitor(device, self.stack.stop)
             if self.monitor.program.end > device.ram.stop:

@@ -17,7 +17,7 @@ from kernyard.runtime.backend import Cost, Importer, Instance, Printer
 from kernyard.signature.model import SLOT_BYTES
 from kernyard.signature.rules import WRITES
 from kernyard.targets.micro import monitor
-from kernyard.targets.micro.arguments import GUARD_BYTE, GUARD_SIZE, Arguments, Overrun
+from kernyard.targets.micro.arguments import GUARD_BYTE, GUARD_SIZE, ArgumentBlock, Overrun
 from kernyard.targets.micro.causes import BAD_ACCESS, OVERFLOW
 from kernyard.targets.micro.crash import report_crash
 from kernyard.targets.micro.device import TIMED_OUT, WATCHED, Meter, Stop
@@ -115,7 +115,7 @@ class DeviceInstance(Instance):
         backend, device = self._backend, self._device
         if launch.is_measured and self._heap:  # so that every measured call finds the same heap
             self._run_hook(launch.name, monitor.TRIM)
-        arguments = Arguments(launch)
+        arguments = ArgumentBlock(launch)
         allocator = backend.allocator
         if (address := allocator.take(arguments.size, arguments.alignment, from_above=True)) is None:
             shortage = backend.no_room(arguments.size, arguments.alignment)
@@ -253,7 +253,7 @@ class DeviceInstance(Instance):
         return None
 
     def _crash(
-        self, call: Call, arguments: Arguments, stop: Stop | None, overrun: Overrun | None
+        self, call: Call, arguments: ArgumentBlock, stop: Stop | None, overrun: Overrun | None
     ) -> KernelError:
         """A guard tells only that it was hit. To learn by what, the kernel runs again, watched."""
         bottom = self._backend.stack.start
@@ -265,7 +265,7 @@ class DeviceInstance(Instance):
             stop = self._rerun(call, arguments, (overrun.address, 1))
         return report_crash(self._backend, self, call.name, call.timeout, stop, overrun)
 
-    def _rerun(self, call: Call, arguments: Arguments, *choices: tuple[int, int]) -> Stop | None:
+    def _rerun(self, call: Call, arguments: ArgumentBlock, *choices: tuple[int, int]) -> Stop | None:
         arguments.send(self._device, arguments.address)
         if not any(self._device.watch(address, size) for address, size in choices):
             return None

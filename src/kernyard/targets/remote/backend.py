@@ -20,7 +20,7 @@ from kernyard.errors import KernelCrash, LoadError, TargetError
 from kernyard.runtime.backend import Allocation, Importer, Settings
 from kernyard.targets.agent import protocol
 from kernyard.targets.agent.backend import DEFAULT_OUTPUT_BYTES, AgentBackend, AgentInstance
-from kernyard.targets.agent.protocol import Report, Started, Stopped
+from kernyard.targets.agent.protocol import LastWords, Started, Stopped
 from kernyard.targets.registry import MAX_THREADS
 from kernyard.targets.remote import packets
 from kernyard.targets.remote.bootstrap import start_agent
@@ -206,7 +206,7 @@ class RemoteBackend(AgentBackend):
         )
         return started
 
-    def stop_worker(self) -> tuple[Stopped | None, Report | None]:
+    def stop_worker(self) -> tuple[Stopped | None, LastWords | None]:
         answer = None
         try:
             answer = self._channel.stop() if self._channel else None

@@ -19,7 +19,7 @@ from kernyard.signature.rules import READS, WRITES
 from kernyard.targets.agent import protocol
 from kernyard.targets.agent.backend import AgentInstance
 from kernyard.targets.agent.endings import Argument
-from kernyard.targets.agent.protocol import Report, Stopped
+from kernyard.targets.agent.protocol import LastWords, Stopped
 from kernyard.targets.sandbox import SandboxBackend, default_memory
 from kernyard.targets.sgx.identity import MAKE_REPORT, REPORT_BYTES, Identity
 from kernyard.targets.sgx.images import enclave_image, signed_enclave
@@ -141,7 +141,7 @@ class EnclaveBackend(SandboxBackend):
             _explain_if_not_opened("ky_init", message, image)
         return status, message
 
-    def stop_worker(self) -> tuple[Stopped | None, Report | None]:
+    def stop_worker(self) -> tuple[Stopped | None, LastWords | None]:
         stopped, report = super().stop_worker()
         self._hidden_fault = report.detail if report else ""
         return stopped, report
