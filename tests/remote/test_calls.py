@@ -12,7 +12,7 @@ from support.system import ROOT
 
 import kernyard as ky
 from kernyard.build import cache
-from kernyard.build.pipeline import progress
+from kernyard.build.entries import progress
 
 N = 50_000
 VECTORS = b"""

@@ -18,8 +18,6 @@ from typing import NamedTuple, NoReturn, TypeVar
 
 from kernyard.errors import Error, KernelCrash, KernelTimeout
 
-IN_THIS_PROCESS = ("host", "bare:host")
-
 Item = TypeVar("Item")
 
 _to_parent: ContextVar[Connection | None] = ContextVar("to_parent", default=None)

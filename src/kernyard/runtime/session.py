@@ -34,7 +34,7 @@ _GRACE_SECONDS = 0.1  # at exit, for a daemon thread's call to end by itself
 _INTERRUPT_SECONDS = 2.0  # and to end once it is interrupted
 
 
-class Resident(Protocol):
+class _Module(Protocol):
     """A module, as its session sees it."""
 
     def load(self) -> None: ...
@@ -59,7 +59,7 @@ class Session(_native.Gate):
         self.is_exclusive, self.is_ready = backend.is_exclusive, True
         self.queue = LaunchQueue(self)
         self.lifetime = Lifetime()  # of the target's memory
-        self.modules: list[Resident] = []
+        self.modules: list[_Module] = []
         self.is_closed = False
         self.dropped_modules: deque[Claim] = deque()
         self._claims: dict[int, Claim] = {}  # on memory, by their ids
@@ -175,7 +175,7 @@ class Session(_native.Gate):
         if lifetime.is_alive:
             self.run(self.backend.free, address)
 
-    def load(self, module: Resident) -> None:
+    def load(self, module: _Module) -> None:
         while self.dropped_modules and not self.is_mid_step:
             with suppress(IndexError):
                 if (dropped := self.dropped_modules.popleft().subject) in self.modules:
@@ -186,10 +186,10 @@ class Session(_native.Gate):
             if self.is_closed:  # meanwhile, by another thread or an import
                 self._unload(module)
 
-    def unload(self, module: Resident) -> None:
+    def unload(self, module: _Module) -> None:
         self.hold(self._unload, module)
 
-    def _unload(self, module: Resident, fate: str = "is closed") -> None:
+    def _unload(self, module: _Module, fate: str = "is closed") -> None:
         if self.is_cut or self.backend.is_down:
             module.forget(_LOST)
         with suppress(Error):  # the module is gone either way

@@ -16,7 +16,7 @@ from typing import NoReturn
 from kernyard._native import RawLaunch
 from kernyard.build import cache
 from kernyard.build.image import Image
-from kernyard.build.lines import Entry, Place, find_place
+from kernyard.build.lines import CalledKernel, Place, find_place
 from kernyard.build.shared import MAIN, duplicate, loader_error
 from kernyard.errors import ArgumentError, KernelError, KernelTimeout, TargetError
 from kernyard.runtime.allocator import Allocator, round_up
@@ -299,7 +299,7 @@ class AgentBackend(Backend):
             files[f"{each.directory}/{MAIN}"] = each.files.get(MAIN, "")
             sources.update(each.image.sources)
 
-        entry = Entry(instance.files.get(MAIN, ""), launch.name) if instance and launch else None
+        entry = CalledKernel(instance.files.get(MAIN, ""), launch.name) if instance and launch else None
 
         def locate(frames: Sequence[tuple[str, int]]) -> Place:
             paths = (

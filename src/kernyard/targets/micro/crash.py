@@ -4,18 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from functools import partial
-from typing import TYPE_CHECKING
 
-from kernyard.build.lines import Entry, Place, find_place
+from kernyard.build.lines import CalledKernel, Place, find_place
 from kernyard.errors import KernelCrash, KernelError, KernelTimeout
 from kernyard.targets.micro.arguments import Overrun
 from kernyard.targets.micro.causes import BAD_ACCESS, BAD_JUMP, BAD_READ, BAD_WRITE, OVERFLOW, PUSH_BYTES
 from kernyard.targets.micro.device import TIMED_OUT, WATCHED, Stop
 from kernyard.targets.micro.program import Program
-
-if TYPE_CHECKING:
-    from kernyard.targets.micro.backend import DeviceBackend
-    from kernyard.targets.micro.instance import DeviceInstance
+from kernyard.targets.micro.ram import DeviceRam, PlacedImage
 
 _MOST_FRAMES, _STACK_BYTES_KEPT = 16, 12 << 10  # printf's frame has 8 KiB on RISC-V
 _NEAR_NULL = 4096
@@ -23,8 +19,8 @@ _FAR_BELOW_STACK = 1 << 28
 
 
 def report_crash(
-    backend: DeviceBackend,
-    instance: DeviceInstance,
+    backend: DeviceRam,
+    instance: PlacedImage,
     name: str,
     timeout: float | None,
     stop: Stop | None,
@@ -35,7 +31,7 @@ def report_crash(
     programs = [other.program for other in backend.instances]
     sources = {path for other in backend.instances for path in other.image.sources}
     locate = partial(
-        _locate, programs, stop, _stack_of(backend, stop), sources, Entry(instance.program.path, name)
+        _locate, programs, stop, _stack_of(backend, stop), sources, CalledKernel(instance.program.path, name)
     )
     if _is_overflow(backend, stop):
         message = f"{OVERFLOW}: it needs more than the {len(backend.stack)} bytes of stack; raise stack="
@@ -59,7 +55,7 @@ def report_crash(
     return KernelCrash(f"{name}: {message}", cause=stop.cause, address=stop.address, locate=locate)
 
 
-def _is_overflow(backend: DeviceBackend, stop: Stop) -> bool:
+def _is_overflow(backend: DeviceRam, stop: Stop) -> bool:
     bottom, pointer = backend.stack.start, stop.stack_pointer
     if stop.cause == OVERFLOW:
         return True
@@ -70,7 +66,7 @@ def _is_overflow(backend: DeviceBackend, stop: Stop) -> bool:
     return stop.address is not None and pointer - PUSH_BYTES <= stop.address < bottom
 
 
-def _about_address(backend: DeviceBackend, stop: Stop) -> str:
+def _about_address(backend: DeviceRam, stop: Stop) -> str:
     address, ram = stop.address, backend.device.ram
     if address is None:
         return ""
@@ -85,7 +81,7 @@ def _about_address(backend: DeviceBackend, stop: Stop) -> str:
     return f", {address:#x} (RAM is {ram.start:#x} to {ram.stop - 1:#x})"
 
 
-def _stack_of(backend: DeviceBackend, stop: Stop) -> bytes:
+def _stack_of(backend: DeviceRam, stop: Stop) -> bytes:
     """A copy of its innermost part, which outlasts the restart."""
     pointer = stop.stack_pointer
     if pointer is None or pointer not in backend.stack:
@@ -93,7 +89,9 @@ def _stack_of(backend: DeviceBackend, stop: Stop) -> bytes:
     return backend.device.read(pointer, min(backend.stack.stop - pointer, _STACK_BYTES_KEPT))
 
 
-def _locate(programs: list[Program], stop: Stop, stack: bytes, sources: set[str], kernel: Entry) -> Place:
+def _locate(
+    programs: list[Program], stop: Stop, stack: bytes, sources: set[str], kernel: CalledKernel
+) -> Place:
     place = find_place(_call_stack(programs, stop, stack), sources, kernel)
     return place if place.function else Place(kernel.name)
 

@@ -7,7 +7,6 @@ import time
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from kernyard._native import RawLaunch
 from kernyard.build.image import Image
@@ -21,12 +20,9 @@ from kernyard.targets.micro.arguments import GUARD_BYTE, GUARD_SIZE, ArgumentBlo
 from kernyard.targets.micro.causes import BAD_ACCESS, OVERFLOW
 from kernyard.targets.micro.crash import report_crash
 from kernyard.targets.micro.device import TIMED_OUT, WATCHED, Meter, Stop
-from kernyard.targets.micro.linker import ENTRY
 from kernyard.targets.micro.monitor import Execute, StoppedError
-from kernyard.targets.micro.program import Program
-
-if TYPE_CHECKING:
-    from kernyard.targets.micro.backend import DeviceBackend
+from kernyard.targets.micro.program import ENTRY, Program
+from kernyard.targets.micro.ram import DeviceRam, PlacedImage
 
 _MESSAGE_SIZE, _MOST_PARAMETERS = 256, 127
 _DAMAGED = "write over kernyard's own data"
@@ -51,11 +47,11 @@ def _discard(text: bytes) -> None:
     pass
 
 
-class DeviceInstance(Instance):
+class DeviceInstance(PlacedImage, Instance):
     def __init__(
-        self, backend: DeviceBackend, image: Image, program: Program, address: int, importer: Importer
+        self, backend: DeviceRam, image: Image, program: Program, address: int, importer: Importer
     ) -> None:
-        self.image, self.program = image, program
+        super().__init__(image, program)
         self._backend, self._device, self._address, self._importer = (
             backend,
             backend.device,
@@ -65,8 +61,6 @@ class DeviceInstance(Instance):
         self._entry = program.address_of(ENTRY)
         self._symbols = program.table_symbols()
         self._printer = Printer()
-        self._heap: dict[int, int] = {}  # sizes by address
-        self._heap_bytes = 0
         self._waiting = 0  # calls that are in an import
         self._is_closing = False  # whether one of those imports has closed the module
 
@@ -98,7 +92,7 @@ class DeviceInstance(Instance):
             backend.instances.remove(self)
             with backend.talking():
                 self.program.remove(self._device)
-            for address in (self._address, *self._heap):
+            for address in (self._address, *self.heap):
                 backend.allocator.release(address)
 
     def _run_hook(self, name: str, number: int) -> None:
@@ -113,7 +107,7 @@ class DeviceInstance(Instance):
 
     def launch(self, launch: RawLaunch) -> Cost | None:
         backend, device = self._backend, self._device
-        if launch.is_measured and self._heap:  # so that every measured call finds the same heap
+        if launch.is_measured and self.heap:  # so that every measured call finds the same heap
             self._run_hook(launch.name, monitor.TRIM)
         arguments = ArgumentBlock(launch)
         allocator = backend.allocator
@@ -155,7 +149,7 @@ class DeviceInstance(Instance):
         deadline = started + call.timeout if call.timeout else None
         printer: Callable[[bytes], None] = _discard if call.is_rerun else self._printer
         entry, stack, values = self._entry, backend.stack_top, call.values
-        call.heap_bytes = self._heap_bytes
+        call.heap_bytes = self.heap_bytes
         if stack == backend.stack.stop:  # no other call is waiting
             backend.is_interrupted = False
         while True:
@@ -183,15 +177,15 @@ class DeviceInstance(Instance):
         backend = self._backend
         if status == monitor.ALLOCATE:
             if address := backend.allocator.take(values[0], max(values[1], 1)):
-                self._heap[address] = values[0]
-                self._heap_bytes += values[0]
-                call.heap_bytes = max(call.heap_bytes, self._heap_bytes)
+                self.heap[address] = values[0]
+                self.heap_bytes += values[0]
+                call.heap_bytes = max(call.heap_bytes, self.heap_bytes)
             return address or 0
         if status == monitor.RELEASE:
-            owner = next((other for other in backend.instances if values[0] in other._heap), None)
+            owner = next((other for other in backend.instances if values[0] in other.heap), None)
             if owner is None:
                 raise StoppedError(Stop("free of memory that is not allocated", None, values[1]))
-            owner._heap_bytes -= owner._heap.pop(values[0])
+            owner.heap_bytes -= owner.heap.pop(values[0])
             backend.allocator.release(values[0])
         elif status == monitor.IMPORT:
             return self._import(call, stack, *values[:5])

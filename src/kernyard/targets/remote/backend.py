@@ -11,8 +11,9 @@ from typing import NoReturn
 
 from kernyard._native import RawLaunch, StreamChannel, StreamPort
 from kernyard.build import cache
+from kernyard.build.entries import progress
 from kernyard.build.image import Image
-from kernyard.build.pipeline import build, progress
+from kernyard.build.pipeline import build
 from kernyard.build.processor import NATIVE_FLAGS, flags_for_features, with_flags
 from kernyard.build.request import Request, as_project
 from kernyard.build.shared import MAIN, SharedLinker
