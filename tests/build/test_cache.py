@@ -220,3 +220,12 @@ def test_a_full_disk_is_named_and_leaves_nothing_wrong(project, room):
 def test_a_cache_from_which_nothing_can_run_says_so(project):
     [said] = on_a_mount(project, "noexec", "true", "load 1")
     assert "mounted noexec; set KERNYARD_CACHE" in said
+
+
+def test_a_damaged_library_of_the_bundled_compiler_is_built_again(root, monkeypatch):
+    monkeypatch.setenv("CC", "zig")
+    source = b"#include <math.h>\ndouble f(double x) { return cbrt(x) + %d; }"
+    assert ky.load(source % 0).f(8) == 2
+    [library] = root.glob("zig/*/o/*/libm.so*")
+    library.write_bytes(b"")
+    assert ky.load(source % 1).f(8) == 3

@@ -181,16 +181,6 @@ def work_directory() -> Iterator[str]:
         remove(path)
 
 
-def zig_libraries(is_for_strangers: bool) -> str:
-    """Where the bundled compiler keeps its own libraries. A build of nobody's trust has a place apart."""
-    path = os.path.join(root(), "zig", "confined" if is_for_strangers else "global")
-    if not is_for_strangers:
-        path = os.path.abspath(os.environ.get("ZIG_GLOBAL_CACHE_DIR") or path)
-    with suppress(OSError):
-        os.makedirs(path, exist_ok=True)
-    return path
-
-
 def first_release_enclaves() -> list[str]:
     """The directories of the enclaves that 0.1.0 cached. Each may be all that opens what it sealed."""
     found = []

@@ -13,6 +13,7 @@ import zlib
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext, suppress
 from contextvars import ContextVar
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 from kernyard.build import cache
@@ -77,15 +78,21 @@ def _is_usable(variant: str) -> bool:
         with open(f"{variant}/{RECORD}", "rb", buffering=0) as file:
             checksum, _, text = file.read().partition(b"\n")
         if int(checksum) == zlib.crc32(text):
-            record = json.loads(text)
+            record = _parsed(text)
             if record["needs"] is None or not _are_met(record["needs"]):
                 return False
             if all(_is_whole(f"{variant}/{name}", *seal) for name, seal in record["seals"].items()):
                 return cache.use(variant)
-    except (OSError, ValueError):
-        pass
+    except (OSError, ValueError) as error:
+        if getattr(error, "errno", None) in (errno.EMFILE, errno.ENFILE, errno.ENOMEM):  # no fault of its own
+            return False
     _discard(variant)
     return False
+
+
+@lru_cache(maxsize=32)
+def _parsed(record: bytes) -> Any:
+    return json.loads(record)
 
 
 def _discard(variant: str) -> None:
@@ -96,7 +103,7 @@ def _discard(variant: str) -> None:
 
 def _are_met(needs: Mapping[str, Any]) -> bool:
     """Of Watched.needs."""
-    fingerprint = cache.fingerprint
+    fingerprint, shortcuts = cache.fingerprint, needs["shortcuts"]
     try:
         return (
             (needs["directory"] is None or needs["directory"] == os.getcwd())
@@ -107,7 +114,7 @@ def _are_met(needs: Mapping[str, Any]) -> bool:
             and not any(
                 os.access(f"{folder}/{name}", os.F_OK)
                 for folder, names in needs["missing"].items()
-                if fingerprint(folder or "/") != needs["shortcuts"].get(folder, "none")
+                if folder not in shortcuts or fingerprint(folder or "/") != shortcuts[folder]
                 for name in names
             )
         )

@@ -61,7 +61,9 @@ class Installation:
         if f"{access.real}/".startswith(self._prefixes):
             return True
         normal = os.path.normpath(access.path)
-        return f"{normal}/".startswith(self._prefixes) and access.real in ("", os.path.realpath(normal))
+        return f"{normal}/".startswith(self._prefixes) and (
+            not access.real or access.real == os.path.realpath(normal)
+        )
 
     def has(self, access: Access) -> bool:
         return self.is_usual(access) or (

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import ctypes
 import os
+import platform
 import signal
 import subprocess
 from collections.abc import Callable, Mapping, Sequence
@@ -10,12 +12,15 @@ from contextlib import ExitStack, suppress
 from typing import BinaryIO, NamedTuple
 
 from kernyard.build import cache
+from kernyard.build.bundled import library_folder
 from kernyard.build.entries import cached
 from kernyard.build.watched import Access, CompilerRun, Watched
 from kernyard.errors import BuildError
 
 CANNOT_CONFINE = 125  # a status
 _SHOWN_BYTES = 1 << 16
+_LIBC = ctypes.CDLL(None, use_errno=True)
+_MEMFD_CREATE, _MFD_CLOEXEC = 319 if os.uname().machine == "x86_64" else 279, 1
 
 
 class Walls(NamedTuple):
@@ -80,7 +85,10 @@ def run(
 
 
 def _memory_file() -> BinaryIO:
-    return open(os.memfd_create("kernyard"), "r+b")
+    """A Python that was built for an old C library, as conda's is, has no os.memfd_create."""
+    if (descriptor := _LIBC.syscall(ctypes.c_long(_MEMFD_CREATE), b"kernyard", _MFD_CLOEXEC)) < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return open(descriptor, "r+b")
 
 
 def _wait(process: subprocess.Popen[bytes]) -> None:
@@ -113,7 +121,7 @@ def _program(compilers: Callable[[], Sequence[Sequence[str]]]) -> bytes:
         source, said = os.path.join(cache.NATIVE, "build", "confined.c"), []
         with cache.work_directory() as work:
             environment = {**os.environ, "LC_ALL": "C", "TMPDIR": work, "ZIG_LOCAL_CACHE_DIR": work}
-            environment["ZIG_GLOBAL_CACHE_DIR"] = cache.zig_libraries(is_for_strangers=False)
+            environment["ZIG_GLOBAL_CACHE_DIR"] = library_folder(is_for_strangers=False)
             for compiler in compilers():
                 command = [*compiler, "-O0", "-s", source, "-o", os.path.join(directory, "launcher")]
                 with suppress(FileNotFoundError, PermissionError):
@@ -126,9 +134,6 @@ def _program(compilers: Callable[[], Sequence[Sequence[str]]]) -> bytes:
                     cache.require_room(said[-1])
         raise BuildError(f"cannot build kernyard's launcher: {said[0] if said else 'there is no C compiler'}")
 
-    system = os.uname().machine, os.confstr("CS_GNU_LIBC_VERSION") if _IS_GLIBC else None
+    system = os.uname().machine, platform.libc_ver()  # machines may share a home directory
     with open(os.path.join(cached(("launcher", system), make, is_own=True), "launcher"), "rb") as file:
         return file.read()
-
-
-_IS_GLIBC = "CS_GNU_LIBC_VERSION" in os.confstr_names

@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Mapping
-from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Protocol
 
 from kernyard.build import cache
@@ -13,7 +12,7 @@ from kernyard.build.entries import cached
 from kernyard.build.entries import progress as progress
 from kernyard.build.image import Image, read_image, write_manifest
 from kernyard.build.request import Request
-from kernyard.build.toolchain import Toolchain
+from kernyard.build.toolchain import Toolchain, processor_for
 from kernyard.errors import BuildError, LoadError
 
 if TYPE_CHECKING:
@@ -21,7 +20,6 @@ if TYPE_CHECKING:
     from kernyard.build.watched import Watched
 
 _NEEDS_NEWER_COMPILER = r"error.*(__bf16|_Float16)|no C\+\+ compiler|cc1plus"
-_NAMES_NO_PATH = ("-D", "-O", "-g", "-m", "-std")
 
 
 class Linker(Protocol):
@@ -53,22 +51,15 @@ def build(request: Request, toolchain: Toolchain, linker: Linker) -> Image:
         os.mkdir(directory)
         _build(request, toolchain.fallback, linker, directory, watched)
 
-    key = request, _context(request, toolchain), toolchain.identity, linker.identity
+    # The compiler's own relative paths are watched. Those of -L are followed by kernyard.
+    key = (
+        request,
+        request.directories_after("-L"),
+        processor_for(request.flags),
+        toolchain.identity,
+        linker.identity,
+    )
     return read_image(cached(key, make, request.label), request)
-
-
-def _context(request: Request, toolchain: Toolchain) -> list[str]:
-    """What gives the flags their meaning."""
-    context = []
-    if not all(
-        flag.startswith(_NAMES_NO_PATH) or re.fullmatch(r"-[fW][\w-]+", flag) for flag in request.flags
-    ):
-        context.append(request.working_directory)
-    if any("native" in flag for flag in (*toolchain.c[1:], *toolchain.flags, *request.flags)):
-        # A home directory may be shared by machines that -march=native means different things on.
-        with suppress(OSError), open("/proc/cpuinfo", encoding="latin-1") as file:
-            context.append(next((line for line in file if line.startswith(("flags", "Features"))), ""))
-    return context
 
 
 def _build(request: Request, toolchain: Toolchain, linker: Linker, directory: str, watched: Watched) -> None:

@@ -6,6 +6,7 @@ import json
 import os
 import shlex
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cache as remember
 from functools import cached_property
@@ -48,6 +49,14 @@ def _find_program(name: str) -> str | None:
     return next((path for path in paths if os.access(path, os.X_OK) and os.path.isfile(path)), None)
 
 
+def processor_for(flags: Sequence[str]) -> str:
+    """A home directory may be shared by machines that -march=native means different things on."""
+    if any(flag.endswith("=native") for flag in flags):
+        with suppress(OSError), open("/proc/cpuinfo", encoding="latin-1") as file:
+            return next((line for line in file if line.startswith(("flags", "Features"))), "")
+    return ""
+
+
 class Guard(Protocol):
     """Stands between the compiler and this machine while it builds what is not trusted with all files."""
 
@@ -83,7 +92,11 @@ class Toolchain:
         """All that the output depends on besides the request and the files that the commands use."""
         names = [name for name in _VARIABLES if not self.is_sealed and (name != "PATH" or not self.is_zig)]
         commands = [(each.c, each.cxx, each.flags) for each in (self, self.fallback) if each]
-        return commands, [os.environb.get(name.encode()) for name in names]
+        return (
+            commands,
+            processor_for((*self.c[1:], *self.flags)),
+            [os.environb.get(name.encode()) for name in names],
+        )
 
     @property
     def plain(self) -> Toolchain:
@@ -138,26 +151,34 @@ class Toolchain:
 
     def start(self, command: Sequence[str], walls: Walls | None = None) -> CompilerRun:
         """Runs it to its end, whether it fails or not."""
-        from kernyard.build import launcher  # not needed to load from the cache
+        from kernyard.build import bundled, launcher  # not needed to load from the cache
 
-        with cache.work_directory() as temporary:
-            # No compiler's own cache knows all that ours does.
-            environment = {**os.environ, "LC_ALL": "C", "TMPDIR": temporary, "CCACHE_DISABLE": "1"}
-            for name in _VARIABLES if self.is_sealed else ():
+        # No compiler's own cache knows all that ours does.
+        environment = {**os.environ, "LC_ALL": "C", "CCACHE_DISABLE": "1"}
+        for name in _VARIABLES:
+            if self.is_sealed:
                 environment.pop(name, None)
-            writable = [temporary, os.devnull]
+            elif self.working_directory and name.endswith("PATH") and environment.get(name):
+                # There, "." would be a stranger's folder.
+                environment[name] = ":".join(map(os.path.abspath, environment[name].split(":")))
+        program, *words = command
+        program = os.path.abspath(program) if "/" in program else program
+        with cache.work_directory() as temporary:
+            environment["TMPDIR"], writable = temporary, [temporary, os.devnull]
             if self.is_zig:  # it keeps objects in the local cache, and only its own libraries in the other
-                writable.append(libraries := cache.zig_libraries(bool(walls and walls.is_required)))
+                writable.append(libraries := bundled.library_folder(bool(walls and walls.is_required)))
                 environment.update(ZIG_GLOBAL_CACHE_DIR=libraries, ZIG_LOCAL_CACHE_DIR=temporary)
-                if command[1] in ("cc", "c++") and "assembler" not in command:
+                if words[0] in ("cc", "c++") and "assembler" not in words:
                     # Or it makes a list of headers for that cache, and fails on a quote in a path.
-                    command = [*command[:2], "-MD", "-MF", os.path.join(temporary, "unused"), *command[2:]]
+                    words[1:1] = "-MD", "-MF", os.path.join(temporary, "unused")
             walls = walls and walls._replace(writable=(*walls.writable, *writable))
-            if self.working_directory:  # where "." would be a stranger's
-                for name in (name for name in _VARIABLES if name.endswith("PATH") and environment.get(name)):
-                    environment[name] = ":".join(map(os.path.abspath, environment[name].split(":")))
-                command = [os.path.abspath(command[0]) if "/" in command[0] else command[0], *command[1:]]
-            return launcher.run(_launcher_compilers, command, environment, self.working_directory, walls)
+            for _ in range(2):
+                done = launcher.run(
+                    _launcher_compilers, [program, *words], environment, self.working_directory, walls
+                )
+                if not (self.is_zig and bundled.drop_damaged(libraries, done)):
+                    break
+            return done
 
     @cached_property
     def installation(self) -> Installation:

@@ -134,7 +134,7 @@ class Watched:
                 each.is_relative and not fixed_directory and each.path.startswith(here.rstrip("/") + "/")
             )
             if not each.real:
-                if not cache.holds(each.path):
+                if each.path not in self._missing and not cache.holds(each.path):
                     name = "./" + each.path.removeprefix(here).lstrip("/") if is_relative else each.path
                     self._missing.setdefault(
                         name, not owner.has(each) and os.path.dirname(name) not in programs
@@ -167,13 +167,13 @@ class Watched:
         """What must hold for the result to be good, ready for JSON."""
         missing: dict[str, list[str]] = {}
         fingerprints = dict(self._fingerprints)
-        for path in sorted(self._missing):
+        for path in sorted(set(map(_first_missing, self._missing))):
             if os.path.islink(path):  # to nothing
                 fingerprints[path] = None
             else:
-                folder, _, name = (path if "/" in path else f"./{path}").rstrip("/").rpartition("/")
+                folder, _, name = path.rpartition("/")
                 missing.setdefault(folder, []).append(name)
-        # While a folder is unchanged, or still missing, nothing has appeared in it.
+        # While a folder is unchanged, nothing has appeared in it.
         stamps = {
             folder: cache.fingerprint(folder or "/") for folder, names in missing.items() if len(names) > 1
         }
@@ -187,8 +187,16 @@ class Watched:
             },
             "variables": {name: cache.key(os.environ.get(name)) for name in self._variables},
             "missing": missing,
-            "shortcuts": {x: stamp for x, stamp in stamps.items() if not stamp or cache.is_settled(stamp[2])},
+            "shortcuts": {x: stamp for x, stamp in stamps.items() if stamp and cache.is_settled(stamp[2])},
         }
+
+
+def _first_missing(path: str) -> str:
+    """The shortest start of the path that leads nowhere."""
+    path = os.path.join(".", path).rstrip("/")
+    while (folder := os.path.dirname(path)) not in ("", ".", "/") and not os.path.exists(folder):
+        path = folder
+    return path
 
 
 def plain_path(path: str) -> str:
