@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import kernyard as ky
+from kernyard.runtime.access import settled, signature_of
 from kernyard.runtime.aliasing import Borrowed, find_hidden_overlap
 
 SOURCE = b"""
@@ -212,3 +213,10 @@ def test_a_hidden_overlap_is_found_exactly_when_there_is_one():
         assert pair is None or (pair[0].is_copied and pair[0].is_hidden_from(pair[1]))
         found += pair is not None
     assert 80 < found < 320
+
+
+def test_a_changed_union_is_settled_for_those_who_copy_it(mod):
+    value = mod.make(1)
+    value["i"] = 512
+    plain = dict(settled(mod.take, signature_of(mod.take).parameters[0].type, value))
+    assert (plain["b"], mod.take(plain)) == (False, 512)

@@ -186,9 +186,9 @@ class Kernel(_native.Caller):
     ) -> None:
         """Sees to what a launch left behind, then raises `error` if there is one."""
         session = self._loaded.session
+        if error is not None:
+            session.notice(error)
         try:
-            if error is not None:
-                session.notice(error)
             if not session.backend.is_down:
                 review_structs(launch, launch.objects if holders is None else holders, self._signature.labels)
         finally:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 import threading
 import weakref
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, TypeAlias
@@ -39,7 +39,7 @@ class LoadedModule(_native.Route):
         self.returned: deque[object] = deque(maxlen=KEPT_RESULTS)
         # The Module. What holds this weakly lets it go; what users hold keeps it loaded.
         self.owner: Callable[[], object] = lambda: None
-        self.import_calls = 0
+        self._import_counts: Counter[int] = Counter()  # by thread; 0 stands for those of kernels
         self._run_import = run_import
         self._instance: Instance | None = None
         self._fate = ""  # why it is closed
@@ -53,6 +53,11 @@ class LoadedModule(_native.Route):
             fate = self._fate or ("is closed" if self.session.is_closed else "is not loaded at this moment")
             raise TargetError(f"the module {self.image.request.label} {fate}; load it again")
         return instance
+
+    @property
+    def import_calls(self) -> int:
+        """Rises when a call that this thread makes runs an import."""
+        return self._import_counts[threading.get_ident()] + self._import_counts[0]
 
     def load(self) -> None:
         if self._user:
@@ -103,6 +108,6 @@ def _import(
     weak: Callable[[], LoadedModule | None], number: int, frame: bytearray, blocks: Sequence[bytearray | None]
 ) -> None:
     if (module := weak()) is not None:
-        module.import_calls += 1
         is_kernels_thread = sys._getframe().f_back is None  # no Python has called the kernel on it
+        module._import_counts[0 if is_kernels_thread else threading.get_ident()] += 1
         module.session.queue.serve(is_kernels_thread, module._run_import, module, number, frame, blocks)
