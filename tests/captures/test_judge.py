@@ -69,14 +69,13 @@ def capture(module, tmp_path_factory):
 def test_every_user_of_the_judge_sees_the_same_fault(module, capture, sandbox, source, reason, words):
     verdicts = [capture[0].replay(target, source) for target in ("host", sandbox)]
     verdicts += check([source], against=capture)
-    if reason != "wrote out of bounds":  # after the verdict, the replacement gets this process's own arrays
-        try:
-            with ky.swap(module.step, source, verify=True) as swap:
-                step_on(module)
-        except ky.KernelError as error:
-            assert str(swap.failures[0]) in str(error)
-            verdicts += swap.failures
-        assert (swap.count, swap.verified) == (1, reason == "correct")
+    try:
+        with ky.swap(module.step, source, verify=True) as swap:
+            step_on(module)
+    except ky.KernelError as error:
+        assert str(swap.failures[0]) in str(error)
+        verdicts += swap.failures
+    assert (swap.count, swap.verified) == (1, reason == "correct")
     assert {verdict.reason for verdict in verdicts} == {reason}
     assert all(words in verdict.message for verdict in verdicts)
 

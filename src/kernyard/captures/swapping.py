@@ -86,6 +86,8 @@ class _Swapper:
                 self.swap.verified += bool(verdict)
                 if isinstance(verdict, Verdict) and not verdict and len(self.swap.failures) < _KEPT_VERDICTS:
                     self.swap.failures.append(verdict)
+            if isinstance(verdict, Verdict) and verdict.reason is Reason.WROTE_OUT_OF_BOUNDS:
+                raise KernelError(str(verdict))  # on the caller's arrays it would write to other memory
 
             def finish() -> Any:
                 try:
