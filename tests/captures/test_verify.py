@@ -119,32 +119,28 @@ def test_a_pointer_into_an_argument_is_compared_and_handed_back(
 
 
 MERGER = """#include <stdio.h>
-#include "ranges.h"
+#include "core/spans.h"
 int main(void) {
-    ky_range ranges[16];
-    for (size_t count, leaders[16]; scanf("%zu", &count) == 1; puts("")) {
-        for (ky_range *it = ranges; it < ranges + count; it++)
-            scanf("%zu %zu %zu", (size_t *)&it->memory, &it->start, &it->size);
-        ky_merge_overlaps(ranges, leaders, count);
-        for (size_t *it = leaders; it < leaders + count; it++)
-            printf("%zu,%zu,%zu ", *it, ranges[*it].start, ranges[*it].size);
+    ky_span spans[16] = {0};
+    for (uint32_t count, span_of[16]; scanf("%u", &count) == 1; puts("")) {
+        for (ky_span *it = spans; it < spans + count; it->region = it - spans, it++)
+            scanf("%zu %zu %zu", (size_t *)&it->memory, (size_t *)&it->data, &it->size);
+        ky_merge_spans(spans, 0, count, span_of);
+        for (uint32_t *it = span_of; it < span_of + count; it++)
+            printf("%zu,%zu ", (size_t)spans[*it].data, spans[*it].size);
     }
 }"""
 
 
-def test_ranges_are_merged_exactly_if_they_overlap_through_others(project):
-    project.run(
-        "cc", "-w", "-I", ROOT / "src/kernyard/native/intercept", project.write("m.c", MERGER), "-o", "m"
-    )
-    rng = random.Random(0)
-    cases = [[(rng.randrange(2), rng.randrange(40), rng.randrange(9)) for _ in range(12)] for _ in range(300)]
+def test_spans_are_merged_exactly_if_they_overlap_through_others(project):
+    project.run("cc", "-w", "-I", ROOT / "src/kernyard/native", project.write("m.c", MERGER), "-o", "m")
+    draw = random.Random(0).randrange
+    cases = [[(draw(2), draw(40), draw(1, 9)) for _ in range(draw(16))] for _ in range(300)]
     text = " ".join(f"{len(case)} {' '.join(map(str, itertools.chain(*case)))}" for case in cases)
     lines = subprocess.check_output([project.directory / "m"], input=text, text=True).splitlines()
     for case, line in zip(cases, lines, strict=True):
         own = [{(memory, at) for at in range(start, start + size)} for memory, start, size in case]
-        for i, found in enumerate(line.split()):
-            reach = own[i]
+        for reach, found in zip(own, line.split(), strict=True):
             for _ in case:
                 reach = reach.union(*(other for other in own if other & reach))
-            leader = next((j for j, other in enumerate(own) if other & reach), i)
-            assert found == f"{leader},{min(reach, default=case[i])[1]},{len(reach)}"
+            assert found == f"{min(reach)[1]},{len(reach)}"

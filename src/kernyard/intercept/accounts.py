@@ -47,7 +47,7 @@ def account(request: Interception, hooks: Sequence[Hooks], summary: RunSummary, 
     for tally in summary.kernels:
         tally.left_out = max(tally.chosen - tally.handled - tally.unrun, 0)
         refusal = next((x.refusal_of(tally) for x in hooks if tally.runtime in x.runtimes), None)
-        count = tally.left_out - (tally.capped if is_cap_given else 0)
+        count = tally.left_out - tally.held - (tally.capped if is_cap_given else 0)
         if tally.left_out and (refusal is None or refusal.is_chosen):
             summary.cut_short.append(
                 f"{tally.left_out:,} of {show_launches(tally.chosen)} of {tally.name} were left out"

@@ -43,7 +43,7 @@ class EntryHead(ctypes.Structure):
 class Counters(ctypes.Structure):
     """ky_tally."""
 
-    _fields_ = _counters("launches timed nanoseconds handled verified differing capped unrun")
+    _fields_ = _counters("launches timed nanoseconds handled verified differing capped unrun held")
 
 
 ENTRIES_AT = 16512  # offsetof(ky_ledger, entries)

@@ -78,6 +78,7 @@ class Tally:
     differing: int = 0
     capped: int = 0
     unrun: int = 0
+    held: int = 0
     chosen: int = 0  # by --launches
     left_out: int = 0  # of those, the ones that were not captured or replaced
 

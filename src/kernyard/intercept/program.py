@@ -145,13 +145,15 @@ class _Run:
         """A path without a colon. Root's child may become a user who cannot read the cache."""
         own = self._path(os.path.basename(library))
         if os.geteuid() == 0 and ":" not in own and not os.statvfs(self._directory).f_flag & os.ST_NOEXEC:
-            os.chmod(shutil.copyfile(library, own), 0o755)
-        elif ":" not in library:
+            with suppress(OSError), open(library, "rb") as file:  # the hooks also work from where they are
+                files.write_whole(own, file.read(), is_durable=False)
+                os.chmod(own, 0o755)
+                return own
+        if ":" not in library:
             return library
-        elif ":" not in own:
-            os.symlink(library, own)
-        else:
+        if ":" in own:
             raise ArgumentError("the loader cannot take a path with a colon; set TMPDIR to one without")
+        os.symlink(library, own)
         return own
 
     def run(self) -> None:

@@ -3,7 +3,7 @@
 #define KY_BLOCKS_H
 
 #include "hook.h"
-#include "ranges.h"
+#include "../core/spans.h"
 
 enum { KY_PATH_BYTES = 200 };
 
@@ -46,9 +46,7 @@ static inline char *ky_pointer_at(const void *location) {
     return pointer;
 }
 
-static inline ky_range ky_range_of(const ky_reach *block) {
-    return (ky_range){NULL, (uintptr_t)block->data, block->size};
-}
+static inline ky_span ky_span_of(const ky_reach *block) { return (ky_span){.data = block->data, .size = block->size}; }
 
 /* For loops over elements: the usual sizes need no call. */
 static inline int ky_is_same(const void *a, const void *b, size_t size) {

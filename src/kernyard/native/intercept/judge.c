@@ -18,13 +18,13 @@ typedef struct {
 
 /* Margins */
 
-static char *margin_of(ky_span span, int is_after, uint32_t *first) {
+static char *margin_of(ky_fenced span, int is_after, uint32_t *first) {
     unsigned shift = is_after ? 8 * (unsigned)(span.size % PATTERN_BYTES) : 0;
     *first = span.pattern >> shift | span.pattern << (-shift & 31);
     return is_after ? span.data + span.size : span.data - span.margin;
 }
 
-void ky_fill_margins(ky_span span) {
+void ky_fill_margins(ky_fenced span) {
     for (int is_after = 0; is_after < 2; is_after++) {
         uint32_t first;
         char *margin = margin_of(span, is_after, &first);
@@ -34,7 +34,7 @@ void ky_fill_margins(ky_span span) {
     }
 }
 
-int ky_is_margin_intact(ky_span span, int is_after) {
+int ky_is_margin_intact(ky_fenced span, int is_after) {
     uint32_t first;
     const char *margin = margin_of(span, is_after, &first);
     return !memcmp(margin, &first, PATTERN_BYTES) &&
@@ -138,16 +138,16 @@ static int differs(judgement *state, const ky_view *view, const ky_type *type, s
     return found;
 }
 
-static ky_range range_of(const ky_view *view) {
-    return (ky_range){NULL, (uintptr_t)view->actual, view->count * view->item->size};
+static ky_span bytes_of(const ky_view *view) {
+    return (ky_span){.data = (char *)view->actual, .size = view->count * view->item->size};
 }
 
 /* A write to a margin is blamed on the array that lies nearest to it. */
 static void check_margin(judgement *state, const ky_view *view, int is_after) {
-    ky_range own = range_of(view);
+    ky_span own = bytes_of(view);
     for (const ky_view *other = state->views; other < state->end; other++) {
-        ky_range its = range_of(other);
-        intptr_t lead = (intptr_t)(is_after ? its.start + its.size - (own.start + own.size) : own.start - its.start);
+        ky_span its = bytes_of(other);
+        intptr_t lead = is_after ? its.data + its.size - (own.data + own.size) : own.data - its.data;
         if (other->span.data == view->span.data && (lead > 0 || (!lead && other < view))) return;
     }
     if (ky_is_margin_intact(view->span, is_after)) return;
@@ -159,10 +159,10 @@ static void check_margin(judgement *state, const ky_view *view, int is_after) {
 
 /* Bytes that an input shares with an output have been judged as that output's. */
 static void excuse_shared(const judgement *state, const ky_view *input) {
-    ky_range own = range_of(input);
+    ky_span own = bytes_of(input);
     for (const ky_view *output = state->views; output < state->end; output++) {
-        ky_range its = range_of(output);
-        if (output->is_written && ky_ranges_meet(own, its)) memcpy(output->expected, output->actual, its.size);
+        ky_span its = bytes_of(output);
+        if (output->is_written && ky_spans_meet(own, its)) memcpy(output->expected, output->actual, its.size);
     }
 }
 

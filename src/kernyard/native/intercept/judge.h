@@ -5,15 +5,16 @@
 #ifndef KY_JUDGE_H
 #define KY_JUDGE_H
 
-#include "ranges.h"
+#include "../core/spans.h"
 #include "run.h"
 #include "types.h"
 
-typedef struct ky_span {
+/* A copy of a span, between its margins. */
+typedef struct ky_fenced {
     char *data;
     size_t size, margin;
     uint32_t pattern; /* repeated, in step with `data` */
-} ky_span;
+} ky_fenced;
 
 /* An array, a struct or the result. */
 typedef struct ky_view {
@@ -25,7 +26,7 @@ typedef struct ky_view {
     const char *before; /* as the replacement got it; NULL for the result */
     char *expected;     /* as the original left it; the judge may overwrite it */
     const char *actual; /* as the replacement left it */
-    ky_span span;       /* that `actual` lies in, if it has margins */
+    ky_fenced span;     /* that `actual` lies in, if it has margins */
     const char *origin; /* where the program has it, if the launch's pointers can point there */
 } ky_view;
 
@@ -36,8 +37,8 @@ static inline size_t ky_margin_for(size_t size) { return size < 1 << 16 ? (size 
  * are near 1, so that adding one to another shows too. */
 static inline uint32_t ky_pattern_for(size_t number) { return 0x3fa53f01 + (uint32_t)(number % 251); }
 
-KY_HIDDEN void ky_fill_margins(ky_span span);
-KY_HIDDEN int ky_is_margin_intact(ky_span span, int is_after);
+KY_HIDDEN void ky_fill_margins(ky_fenced span);
+KY_HIDDEN int ky_is_margin_intact(ky_fenced span, int is_after);
 
 /* Counts the launch as verified, and reports the findings of a kernel's first wrong launch. */
 KY_HIDDEN void ky_judge(const ky_kernel *kernel, uint64_t id, const ky_view *views, size_t count);

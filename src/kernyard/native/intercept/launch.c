@@ -121,28 +121,38 @@ static void swap_c(ky_invocation *call, ky_registers *registers) {
     registers->target = ky_hook_return;
 }
 
-static __attribute__((noinline)) ky_pending *handle(ky_site *site, ky_registers *registers, uint64_t id) {
-    if (ky_run.mode == KY_SWAP && !site->is_tvm && !__atomic_load_n(&site->has_asked, __ATOMIC_ACQUIRE))
-        SAVING_VECTORS(ky_swap_ask_about, site, NULL);
-    if (ky_run.mode != KY_TRACE && !site->is_tvm && !site->known) return NULL;
-    if (ky_run.mode == KY_SWAP) {
-        ky_invocation call = {.site = site, .id = id};
-        site->is_tvm ? swap_tvm(&call, registers) : swap_c(&call, registers);
-        return NULL;
-    }
-    ky_pending *pending = ky_run.mode == KY_CAPTURE && !ky_record_admits(&site->kernel) ? NULL : take_pending();
+static __attribute__((noinline)) ky_pending *start_timing(ky_site *site, uint64_t id) {
+    ky_pending *pending = take_pending();
     if (!pending) return NULL;
     pending->site = site;
     pending->id = id;
-    if (ky_run.mode == KY_CAPTURE) {
-        SAVING_VECTORS(start_capture, pending, registers);
-        if (!pending->snapshot.data) {
-            pending->snapshot.failed = 0;
-            release_pending(pending);
-            return NULL;
-        }
+    pending->start = ky_nanoseconds();
+    return pending;
+}
+
+static ky_pending *capture(ky_site *site, ky_registers *registers, uint64_t id) {
+    ky_pending *pending = ky_record_admits(&site->kernel) ? start_timing(site, id) : NULL;
+    if (!pending) return NULL;
+    SAVING_VECTORS(start_capture, pending, registers);
+    if (!pending->snapshot.data) {
+        pending->snapshot.failed = 0;
+        release_pending(pending);
+        return NULL;
     }
     pending->start = ky_nanoseconds();
+    return pending;
+}
+
+static __attribute__((noinline)) ky_pending *hold(ky_site *site, ky_registers *registers, uint64_t id) {
+    ky_tally *tally = site->kernel.tally;
+    ky_pending *pending = NULL;
+    ky_increment(&tally->held);
+    if (ky_run.mode == KY_SWAP && !site->is_tvm && !__atomic_load_n(&site->has_asked, __ATOMIC_ACQUIRE))
+        SAVING_VECTORS(ky_swap_ask_about, site, NULL);
+    if (ky_run.mode == KY_CAPTURE && (site->is_tvm || site->known)) pending = capture(site, registers, id);
+    else if (site->is_tvm) swap_tvm(&(ky_invocation){.site = site, .id = id}, registers);
+    else if (site->known) swap_c(&(ky_invocation){.site = site, .id = id}, registers);
+    __atomic_fetch_sub(&tally->held, 1, __ATOMIC_RELAXED);
     return pending;
 }
 
@@ -157,7 +167,8 @@ ky_pending *ky_hook_enter(ky_site *site, ky_registers *registers) {
     if (ky_is_inside || (ky_is_in_replacement && ky_is_in_replacement())) return NULL;
     if (!ky_run_is_attached(&site->kernel)) SAVING_VECTORS(attach, &site->kernel, NULL);
     uint64_t id = ky_increment(&site->kernel.tally->launches);
-    return ky_run_chooses(id) ? handle(site, registers, id) : NULL;
+    if (!ky_run_chooses(id)) return NULL;
+    return ky_run.mode == KY_TRACE ? start_timing(site, id) : hold(site, registers, id);
 }
 
 void ky_hook_leave(ky_pending *pending, ky_registers *registers) {

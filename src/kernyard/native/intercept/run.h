@@ -22,6 +22,7 @@ typedef struct ky_tally {
     uint64_t differing;
     uint64_t capped; /* came after a capture had reached its limit */
     uint64_t unrun;  /* would not have run without kernyard either */
+    uint64_t held;   /* are in the hooks; one that stays there was ended with its process before it could run */
 } ky_tally;
 
 /* A launch on the timeline. */

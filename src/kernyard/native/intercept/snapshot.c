@@ -79,8 +79,7 @@ static void add_gaps(ky_snapshot *snapshot) {
         ky_record_incomplete(&snapshot->record, "%.*s", (int)(end - line), line);
     for (const ky_reach *a = blocks->all; a < blocks->all + blocks->count; a++) {
         for (const ky_reach *b = blocks->all; !a->is_array && b < blocks->all + blocks->count; b++) {
-            if (a == b || !(a->is_written || b->is_written) || !ky_ranges_meet(ky_range_of(a), ky_range_of(b)))
-                continue;
+            if (a == b || !(a->is_written || b->is_written) || !ky_spans_meet(ky_span_of(a), ky_span_of(b))) continue;
             ky_record_incomplete(&snapshot->record, "%s overlaps %s, which a capture keeps only for arrays", a->path,
                                  b->path);
             return;

@@ -8,10 +8,14 @@ enum { PAGE = 4096, MASK_ALL_EXCEPTIONS = 0x1f80, POISON = 0xa5 };
 static size_t whole_pages(size_t size) { return (size + PAGE - 1) & -(size_t)PAGE; }
 
 /* The two kernels find other patterns in their margins, so results that depend on those differ. */
-static ky_span span_of(const ky_verification *v, size_t block, int copy) {
-    size_t leader = v->leaders[block], size = v->ranges[leader].size;
-    size_t place = v->places[leader] - ((uintptr_t)v->blocks.all[leader].data - v->ranges[leader].start);
-    return (ky_span){v->copies[copy] + place, size, ky_margin_for(size), ky_pattern_for(2 * leader + (size_t)copy)};
+static ky_fenced copy_of_span(const ky_verification *v, size_t span, int copy) {
+    size_t size = v->spans[span].size;
+    return (ky_fenced){v->copies[copy] + v->places[span], size, ky_margin_for(size),
+                       ky_pattern_for(2 * span + (size_t)copy)};
+}
+
+static size_t place_of(const ky_verification *v, size_t block) {
+    return v->places[v->span_of[block]] + (size_t)(v->blocks.all[block].data - v->spans[v->span_of[block]].data);
 }
 
 /* Pointers */
@@ -24,10 +28,9 @@ typedef struct {
 /* A pointer just past a span moves with it, unless another span starts there. */
 static void move_pointer(direction way, char *location) {
     uintptr_t pointer = (uintptr_t)ky_pointer_at(location), moved = pointer;
-    for (size_t i = 0; i < way.v->blocks.count; i++) {
-        if (way.v->leaders[i] != i) continue;
-        ky_span span = span_of(way.v, i, way.copy);
-        uintptr_t home = way.v->ranges[i].start, away = (uintptr_t)span.data;
+    for (size_t i = 0; i < way.v->span_count; i++) {
+        ky_fenced span = copy_of_span(way.v, i, way.copy);
+        uintptr_t home = (uintptr_t)way.v->spans[i].data, away = (uintptr_t)span.data;
         uintptr_t offset = pointer - (way.is_homeward ? away : home);
         if (offset <= span.size) moved = (way.is_homeward ? home : away) + offset;
         if (offset < span.size) break;
@@ -51,49 +54,41 @@ static void move_all_pointers(direction way) {
     if (way.is_homeward) move_pointers(way, v->call.result, frame + v->call.result_offset, 1);
     else move_pointers(way, v->call.parameters, frame, 1);
     for (size_t i = 0; i < v->blocks.count; i++)
-        move_pointers(way, v->blocks.all[i].item, frame + v->places[i], v->blocks.all[i].count);
+        move_pointers(way, v->blocks.all[i].item, frame + place_of(v, i), v->blocks.all[i].count);
 }
 
 /* Copies */
 
 /* Spans keep their place within a page, since kernels may rely on their alignment. */
 static size_t lay_out(ky_verification *v) {
-    const ky_reach *blocks = v->blocks.all;
-    size_t count = v->blocks.count, size = v->call.slot_count * sizeof(ky_slot);
-    for (size_t i = 0; i < count; i++) v->ranges[i] = ky_range_of(&blocks[i]);
-    ky_merge_overlaps(v->ranges, v->leaders, count);
-    for (size_t i = 0; i < count; i++) {
-        size_t leader = v->leaders[i], margin = ky_margin_for(v->ranges[i].size);
-        if (leader != i) {
-            v->places[i] = v->places[leader] + (size_t)(blocks[i].data - blocks[leader].data);
-            continue;
-        }
-        size += margin + (v->ranges[i].start - size) % PAGE;
-        v->places[i] = size + ((uintptr_t)blocks[i].data - v->ranges[i].start);
-        size += v->ranges[i].size + margin;
+    size_t size = v->call.slot_count * sizeof(ky_slot);
+    for (uint32_t i = 0; i < v->blocks.count; i++) v->spans[i] = ky_span_of(&v->blocks.all[i]), v->spans[i].region = i;
+    v->span_count = ky_merge_spans(v->spans, 0, (uint32_t)v->blocks.count, v->span_of);
+    for (size_t i = 0; i < v->span_count; i++) {
+        size_t margin = ky_margin_for(v->spans[i].size);
+        v->places[i] = size + margin + ((uintptr_t)v->spans[i].data - size) % PAGE;
+        size = v->places[i] + v->spans[i].size + margin;
     }
     return whole_pages(size);
 }
 
 static int make_copies(ky_verification *v) {
     size_t count = v->blocks.count + 1;
-    if (!(v->views = ky_text_extend(&v->lists, count * (sizeof(ky_view) + sizeof(ky_range) + 2 * sizeof(size_t)))))
+    if (!(v->views = ky_text_extend(&v->lists, count * (sizeof(ky_view) + sizeof(ky_span) + 2 * sizeof(size_t)))))
         return 0;
-    v->ranges = (ky_range *)(void *)(v->views + count);
-    v->leaders = (size_t *)(void *)(v->ranges + count);
-    v->places = v->leaders + count;
+    v->spans = (ky_span *)(void *)(v->views + count);
+    v->places = (size_t *)(void *)(v->spans + count);
+    v->span_of = (uint32_t *)(void *)(v->places + count);
     size_t size = lay_out(v);
     char *memory = ky_text_extend(&v->memory, KY_COPIES * size);
     if (!memory) return 0;
     for (int copy = 0; copy < KY_COPIES; copy++) {
         v->copies[copy] = memory + (size_t)copy * size;
         memcpy(v->copies[copy], v->call.frame, v->call.slot_count * sizeof(ky_slot));
-        for (size_t i = 0; i < v->blocks.count; i++) {
-            if (v->leaders[i] != i) continue;
-            ky_span span = span_of(v, i, copy);
+        for (size_t i = 0; i < v->span_count; i++) {
+            ky_fenced span = copy_of_span(v, i, copy);
             /* The program's memory is read once, as another thread may be at work between a matrix's rows. */
-            memcpy(span.data, copy == KY_BEFORE ? (char *)v->ranges[i].start : span_of(v, i, KY_BEFORE).data,
-                   span.size);
+            memcpy(span.data, copy == KY_BEFORE ? v->spans[i].data : copy_of_span(v, i, KY_BEFORE).data, span.size);
             if (copy != KY_BEFORE) ky_fill_margins(span);
         }
         if (copy != KY_BEFORE) move_all_pointers((direction){v, copy, 0});
@@ -134,9 +129,9 @@ static void prepare_outputs(const ky_verification *v, int has_original_run) {
         if (!blocks[i].is_out || blocks[i].item->kind != KY_NUMBER) continue;
         ky_dtype dtype = part_of(blocks[i].item);
         for (size_t offset = 0; offset < blocks[i].size; offset += dtype.size) {
-            ky_range element = {NULL, (uintptr_t)blocks[i].data + offset, dtype.size};
-            size_t other = 0, at = v->places[i] + offset;
-            while (other < v->blocks.count && (other == i || !ky_ranges_meet(element, ky_range_of(&blocks[other]))))
+            ky_span element = {.data = blocks[i].data + offset, .size = dtype.size};
+            size_t other = 0, at = place_of(v, i) + offset;
+            while (other < v->blocks.count && (other == i || !ky_spans_meet(element, ky_span_of(&blocks[other]))))
                 other++;
             if (other < v->blocks.count) continue;
             char *before = v->copies[KY_BEFORE] + at, *expected = v->copies[KY_EXPECTED] + at;
@@ -183,10 +178,11 @@ int ky_verification_start(ky_verification *v, const ky_invocation *call, const k
     prepare_outputs(v, 1);
     _mm_setcsr(flags);
     if (!has_run) return give_up(v, "the original failed", "");
-    for (size_t i = 0; i < v->blocks.count; i++) {
-        ky_span span = span_of(v, i, KY_EXPECTED);
-        if (v->leaders[i] == i && !(ky_is_margin_intact(span, 0) && ky_is_margin_intact(span, 1)))
-            return give_up(v, "check its signature, since the original writes outside ", v->blocks.all[i].path);
+    for (size_t i = 0; i < v->span_count; i++) {
+        ky_fenced span = copy_of_span(v, i, KY_EXPECTED);
+        if (!ky_is_margin_intact(span, 0) || !ky_is_margin_intact(span, 1))
+            return give_up(v, "check its signature, since the original writes outside ",
+                           v->blocks.all[v->spans[i].region].path);
     }
     move_all_pointers((direction){v, KY_EXPECTED, 1});
     return 1;
@@ -204,7 +200,7 @@ static void hand_over(const ky_view *view, char *to) {
 
 static ky_view view_of(const ky_verification *v, size_t index) {
     const ky_reach *block = &v->blocks.all[index];
-    size_t at = v->places[index];
+    size_t at = place_of(v, index);
     return (ky_view){.name = block->path,
                      .item = block->item,
                      .count = block->count,
@@ -214,7 +210,7 @@ static ky_view view_of(const ky_verification *v, size_t index) {
                      .before = v->copies[KY_BEFORE] + at,
                      .expected = v->copies[KY_EXPECTED] + at,
                      .actual = v->copies[KY_ACTUAL] + at,
-                     .span = span_of(v, index, KY_ACTUAL),
+                     .span = copy_of_span(v, v->span_of[index], KY_ACTUAL),
                      .origin = block->data};
 }
 

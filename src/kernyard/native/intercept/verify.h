@@ -14,9 +14,9 @@ typedef struct ky_verification {
     const ky_type *result; /* the original's */
     ky_blocks blocks;
     ky_text lists, memory;
-    ky_range *ranges; /* per block, as ky_merge_overlaps leaves them */
-    size_t *leaders;
-    size_t *places; /* per block: where it lies in each copy, which starts with the frame */
+    ky_span *spans;
+    uint32_t span_count, *span_of; /* per block */
+    size_t *places;                /* per span: where it lies in each copy, which starts with the frame */
     ky_view *views;
     char *copies[KY_COPIES];
 } ky_verification;

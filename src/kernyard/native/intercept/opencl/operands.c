@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "../ranges.h"
+#include "../../core/spans.h"
 #include "memory.h"
 
 static const char *describe_image(ky_cl_block *block) {
@@ -104,45 +104,46 @@ static void resolve_one(ky_cl_operand *operand, ky_cl_block *block, const ky_cl_
     block->is_written = operand->is_written &= ky_cl_has_block(operand);
 }
 
-/* Only blocks of one kind and one object can become one. */
-static ky_range range_of(const ky_cl_block *block) {
-    const void *memory = block->kind == KY_CL_BUFFER ? block->root : block->svm ? (void *)block->svm : block->object;
-    return (ky_range){memory, block->start, block->size};
+static ky_span span_at(const void *memory, uintptr_t start, size_t size) {
+    return (ky_span){.memory = memory, .data = (char *)start, .size = size};
 }
 
 static int share_memory(const ky_cl_block *a, const ky_cl_block *b) {
-    if (a->root && ky_ranges_meet((ky_range){a->root, a->start, a->size}, (ky_range){b->root, b->start, b->size}))
-        return 1;
+    if (a->root && ky_spans_meet(span_at(a->root, a->start, a->size), span_at(b->root, b->start, b->size))) return 1;
     return a->host && b->host &&
-           ky_ranges_meet((ky_range){NULL, (uintptr_t)a->host, a->size}, (ky_range){NULL, (uintptr_t)b->host, b->size});
+           ky_spans_meet(span_at(NULL, (uintptr_t)a->host, a->size), span_at(NULL, (uintptr_t)b->host, b->size));
 }
 
-/* Until now each operand has a block of its own, with its index; an unused one has no size. */
-static void merge_blocks(ky_cl_operands *operands) {
-    ky_cl_block *blocks = operands->blocks;
-    ky_range ranges[operands->count + 1];
-    size_t leaders[operands->count + 1];
-    for (size_t i = 0; i < operands->count; i++) ranges[i] = range_of(&blocks[i]);
-    ky_merge_overlaps(ranges, leaders, operands->count);
-    for (size_t i = 0; i < operands->count; i++)
-        for (size_t j = 0; j < i; j++)
-            if (leaders[i] != leaders[j] && (blocks[i].is_written || blocks[j].is_written) &&
-                share_memory(&blocks[i], &blocks[j]))
-                operands->each[i].problem = "shares its memory with an argument that is another object";
+/* `own` has a block for each operand. Only those of one kind and one object can become one. */
+static void merge_blocks(ky_cl_operands *operands, const ky_cl_block *own) {
+    ky_span spans[operands->count + 1];
+    uint32_t span_of[operands->count + 1], count = 0;
+    for (uint32_t i = 0; i < operands->count; i++) {
+        const void *memory = own[i].kind == KY_CL_BUFFER ? own[i].root
+                             : own[i].svm                ? (void *)own[i].svm
+                                                         : own[i].object;
+        spans[count] = span_at(memory, own[i].start, own[i].size), spans[count].region = i;
+        count += (uint32_t)ky_cl_has_block(&operands->each[i]);
+    }
+    operands->block_count = ky_merge_spans(spans, 0, count, span_of);
+    for (size_t i = 0; i < operands->block_count; i++) {
+        ky_cl_block *block = &operands->blocks[i];
+        *block = own[spans[i].region];
+        if (spans[i].size != block->size)
+            block->object = block->root, block->offset = block->start, block->size = spans[i].size;
+        block->place = operands->size;
+        operands->size += (block->size + 63) / 64 * 64;
+    }
     for (size_t i = 0; i < operands->count; i++) {
-        ky_cl_block own = blocks[i];
-        ky_range span = ranges[leaders[i]];
-        if (!own.size) continue;
-        operands->each[i].offset += own.start - span.start;
-        operands->each[i].block = leaders[i] == i ? operands->block_count++ : operands->each[leaders[i]].block;
-        ky_cl_block *merged = &blocks[operands->each[i].block];
-        if (leaders[i] == i) {
-            *merged = own;
-            if (span.size != own.size) merged->object = own.root, merged->offset = span.start, merged->size = span.size;
-            merged->place = operands->size;
-            operands->size += (span.size + 63) / 64 * 64;
-        }
-        merged->is_written |= own.is_written, merged->is_hidden |= own.is_hidden;
+        ky_cl_operand *operand = &operands->each[i];
+        if (!ky_cl_has_block(operand)) continue;
+        ky_cl_block *block = &operands->blocks[operand->block = span_of[i]];
+        operand->offset += own[i].start - block->start;
+        block->is_written |= own[i].is_written, block->is_hidden |= own[i].is_hidden;
+        for (size_t j = 0; j < i; j++)
+            if (ky_cl_has_block(&operands->each[j]) && span_of[i] != span_of[j] &&
+                (own[i].is_written || own[j].is_written) && share_memory(&own[i], &own[j]))
+                operand->problem = "shares its memory with an argument that is another object";
     }
 }
 
@@ -162,11 +163,11 @@ ky_cl_operands ky_cl_resolve(const ky_cl_launch *launch, const ky_cl_parameters 
     ky_cl_operands operands = {.count = launch->kernel->count, .problem = find_hidden_state(launch)};
     operands.each = ky_cl_allocate(operands.count * sizeof *operands.each);
     operands.blocks = ky_cl_allocate(operands.count * sizeof *operands.blocks);
-    for (size_t i = 0; i < operands.count; i++) {
-        resolve_one(&operands.each[i], &operands.blocks[i], &launch->kernel->arguments[i], &parameters->each[i]);
-        if (!ky_cl_has_block(&operands.each[i])) operands.blocks[i].size = 0;
-    }
-    merge_blocks(&operands);
+    ky_cl_block *own = ky_cl_allocate(operands.count * sizeof *own);
+    for (size_t i = 0; i < operands.count; i++)
+        resolve_one(&operands.each[i], &own[i], &launch->kernel->arguments[i], &parameters->each[i]);
+    merge_blocks(&operands, own);
+    free(own);
     return operands;
 }
 
