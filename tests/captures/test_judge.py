@@ -180,6 +180,30 @@ def test_what_is_captured_can_be_read(tmp_path):
     assert (wide.outputs["x"].ndim, head.inputs["list"]["next"]["value"], head.result) == (64, 198, 199)
 
 
+def test_a_union_replays_with_its_bytes_also_after_one_member_was_edited(tmp_path):
+    module = ky.load(b"""typedef union { float f; unsigned u; _Bool b; } word;
+    word make(unsigned u) { return (word){.u = u}; } unsigned bits(const word *w) { return w->u; }""")
+    edited = module.make(1)
+    edited["f"] = 1.0
+    with ky.capture(tmp_path, "bits"):
+        (
+            module.bits(module.make(0x7F812345)),
+            module.bits(module.new("word", u=0x7F812346)),
+            module.bits(edited),
+        )
+    verdicts = [launch.replay("host") for launch in ky.read_capture(tmp_path)]
+    assert [(x.ok, x.cost.result) for x in verdicts] == [
+        (True, 0x7F812345),
+        (True, 0x7F812346),
+        (True, 0x3F800000),
+    ]
+
+
+def test_what_an_import_raises_reaches_the_caller_of_a_replay_on_the_host(capture):
+    with pytest.raises(ZeroDivisionError):
+        capture[0].replay("host", b"void hook(void);\n" + STEP % b"hook()", imports={"hook": lambda: 1 / 0})
+
+
 def test_a_capture_says_when_it_was_cut_short_but_not_when_launches_were_removed(module, tmp_path, kernyard):
     def says_so(directory):
         return ["cut short" in kernyard(command, directory).err for command in ("inspect", "replay")]

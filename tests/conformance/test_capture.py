@@ -35,6 +35,13 @@ def test_only_the_chosen_launch_is_swapped(mod, case):
     assert (swap.count, y.tolist()) == (1, [91] * 4)
 
 
+def test_a_replacement_needs_no_extents_and_cannot_hide_a_write_to_an_input(mod, target, tmp_path):
+    with ky.capture(tmp_path):
+        mod.saxpy(a=2, x=np.ones(4, np.float32), y=np.zeros(4, np.float32))
+    source = b"void f(long n, float a, const float *x, float *y) { *(float *)x = 0; }"
+    assert ky.read_capture(tmp_path)[0].replay(target, source).reason is ky.Reason.CHANGED_INPUT
+
+
 @pytest.mark.needs("survives_crash")
 def test_a_launch_that_crashes_is_captured_and_crashes_again(mod, target, tmp_path):
     with pytest.raises(ky.KernelCrash), ky.capture(tmp_path):

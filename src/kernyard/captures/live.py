@@ -9,21 +9,23 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kernyard.captures.values import MAX_DEPTH, Opaque
-from kernyard.runtime.access import address_on_target, members_of
+from kernyard.runtime.access import address_on_target, members_of, settled, signature_of
 from kernyard.runtime.arguments import RESULT, Arguments, Location, mapped, walk
 from kernyard.runtime.arrays import address_of, as_array, lay_out
 from kernyard.runtime.decode import decode_text
 from kernyard.runtime.handles import Buffer
+from kernyard.runtime.kernel import Kernel
 from kernyard.runtime.scalars import decode_scalar, dtype_of, encode_scalar
 from kernyard.runtime.structs import Struct
-from kernyard.signature.model import PointerType, Scalar, Signature, StructType
+from kernyard.signature.model import PointerType, Scalar, Signature, StructType, Type
 
 
 class LiveValues:
     """It is made before the launch. `before` is on the caller's own arrays, wherever the kernel is too."""
 
-    def __init__(self, signature: Signature, given: Mapping[str, Any]) -> None:
-        self._signature, self._given = signature, given
+    def __init__(self, kernel: Kernel, given: Mapping[str, Any]) -> None:
+        signature = signature_of(kernel)
+        self._kernel, self._signature, self._given = kernel, signature, given
         self._ranks = {
             label: len(p.extents) for label, p in zip(signature.labels, signature.parameters, strict=True)
         }
@@ -74,8 +76,10 @@ class LiveValues:
             return self._pointer(place, type_, value)
         if isinstance(type_, StructType) and not isinstance(value, Struct | Mapping):  # a result of TVM
             return np.float64(value) if isinstance(value, float) else value
-        if isinstance(value, Struct | Mapping | list | tuple):
-            return members_of(value) if isinstance(value, Struct) else value
+        if isinstance(value, Struct | Mapping):
+            return self._members(type_, value)
+        if isinstance(value, list | tuple):
+            return value
         array = as_array(
             value.ljust(type_.size, b"\0") if type_ and isinstance(value, bytes) else value, path
         )
@@ -116,4 +120,9 @@ class LiveValues:
         is_cycle = path.startswith((f"{first}.", f"{first}["))
         if first != path and (is_cycle or was_written or not type_.const):
             return self._gap(path, f"is the same struct as {first}, which a capture keeps only for arrays")
-        return members_of(value) if isinstance(value, Struct) else value
+        return self._members(type_.to, value)
+
+    def _members(self, type_: Type | None, value: Struct | Mapping[str, Any]) -> Mapping[str, Any]:
+        if isinstance(value, Struct):
+            return members_of(value)
+        return settled(self._kernel, type_, value) if isinstance(type_, StructType) else value

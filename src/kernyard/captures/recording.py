@@ -151,7 +151,7 @@ class _Pending:
     def __init__(self, kernel: Kernel, binding: Binding) -> None:
         self._kernel, self._binding, self._signature = kernel, binding, access.signature_of(kernel)
         self._import_calls = access.loaded_of(kernel).import_calls
-        self._values = values = LiveValues(self._signature, binding.arguments)
+        self._values = values = LiveValues(kernel, binding.arguments)
         self._views = dict(values.before.views)
         self._outs = out_arrays(self._signature, values.before)
         self._written = list(values.written_arrays())

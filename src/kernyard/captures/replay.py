@@ -92,7 +92,11 @@ def replay_all(
     def outcomes(rest: list[int]) -> Iterator[Verdict | LeftOut]:
         with Replayer(settings) as replayer:
             for number in rest:
-                outcome = replayer.replay(launches[number])
+                try:
+                    outcome = replayer.replay(launches[number])
+                except Exception as error:  # of an import; run_apart raises it in the caller
+                    yield error  # type: ignore[misc]
+                    return
                 sys.stdout.flush()
                 yield _without_handles(outcome)
 
@@ -151,7 +155,9 @@ class Replayer:
         if verdict.reason is Reason.LEFT_OUTPUT_UNWRITTEN:
             verdict = judge(self._excused(launch, case), answer, self._settings.tolerance)
         if verdict.reason is Reason.UNVERIFIED:
-            return replace(verdict, message=f"{verdict.message}; when captured, {launch.error}")
+            return replace(
+                verdict, message=f"{verdict.message}; when captured, {str(launch.error).splitlines()[0]}"
+            )
         target = kernel.module.target
         if verdict.differences and FLOAT_MODE in launch.options.keys() - backend_of(target).launch_options:
             note = f"the program rounded in another way than {target.spec} can"
@@ -236,8 +242,8 @@ class Replayer:
         def build() -> Any:
             request, units = replacement.request(), launch.units_request(self._settings.is_trusted)
             request = units.around(request) if units else request
-            originals = {launch.kernel: launch.signature}
-            return replacements.build_in_place_of(backend_of(target), request, replacement.name, originals)
+            asked, names = replacement.name, [launch.kernel]
+            return replacements.build_for_judging(backend_of(target), request, asked, names, launch.signature)
 
         code = launch.code_key if "units" in launch.details else None
         image = self._once((target, launch.kernel, launch.prototype, code), build)

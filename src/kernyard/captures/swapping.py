@@ -107,7 +107,7 @@ def _verify(
 ) -> Verdict:
     """Runs both on copies of the arguments. What either raises is the call's error."""
     signature, label = access.signature_of(original), f"launch {launch_id} of {original.name}"
-    values = LiveValues(signature, binding.arguments)
+    values = LiveValues(original, binding.arguments)
     if values.gaps:
         return Verdict(Reason.UNVERIFIED, f"{label}: {values.gaps[0]}")
     arguments = replace(values.before, options=access.launch_options_of(original)).copy()

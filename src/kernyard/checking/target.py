@@ -23,7 +23,12 @@ from kernyard.runtime.target import Target
 from kernyard.signature.model import Signature
 from kernyard.targets.registry import connect, traits_of
 from kernyard.verdicts.judge import JudgedKernel
-from kernyard.verdicts.replacements import build_in_place_of, choose_replacement, pair_parameters
+from kernyard.verdicts.replacements import (
+    build_for_judging,
+    choose_replacement,
+    first_present,
+    pair_parameters,
+)
 
 
 @dataclass(frozen=True)
@@ -139,10 +144,9 @@ class CheckTarget(AbstractContextManager["CheckTarget"]):
         request = setup.request_for(bundle, self.target.capabilities.confines)
         if setup.units and not isinstance(request, UnitsRequest):
             request = setup.units.around(request)
-        known = {name: like for name in originals if like}
-        image = build_in_place_of(backend_of(self.target), request, bundle.kernel, known)
-        present = [name for name in originals if name in image.interface.names]
-        name = (*present, *originals[::-1], "that is its only one")[0]
+        backend = backend_of(self.target)
+        image = build_for_judging(backend, request, bundle.kernel, originals, like)
+        name = first_present(originals or ["that is its only one"], image)
         signature = choose_replacement(image, bundle.kernel, name, like)
         if like:
             pair_parameters(like, signature, is_same_code=bundle.is_trusted)

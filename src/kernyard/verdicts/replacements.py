@@ -32,6 +32,7 @@ from kernyard.signature.model import (
     Type,
     Void,
 )
+from kernyard.signature.rules import STRING, pointer_rules
 
 _TVM_PREFIX = "__tvm_ffi_"
 _BLAS = re.compile(r"(?:scipy_)?(cblas_([a-z][a-z0-9]*(?:_sub)?))(?:64_|_64)?")
@@ -104,10 +105,40 @@ def choose_replacement(
 def build_replacement(
     backend: Backend, replacement: Replacement, originals: Mapping[str, Signature]
 ) -> Image:
-    return build_in_place_of(backend, replacement.request(), replacement.name, originals)
+    return _build(backend, replacement.request(), replacement.name, originals)
 
 
-def build_in_place_of(
+def build_for_judging(
+    backend: Backend, request: Request, asked: str | None, names: Sequence[str], original: Signature | None
+) -> Image:
+    """The original has any of the `names`.
+
+    A target that needs exports copies arrays as the image declares them, so there the kernel is
+    declared as it will be called.
+    """
+    if original is None:
+        return _build(backend, request, asked, {})
+    rules = pointer_rules(original)
+    is_sized = len(rules) == sum(map(_is_pointer, original.parameters)) and not _is_packed(original)
+    if is_sized and backend.needs_exports(replace(request, exports=None)):
+        with suppress(ArgumentError):  # the caller finds that again
+            surveyed = survey(request)
+            own = choose_replacement(surveyed, asked, first_present(names, surveyed), original)
+            texts = [original.labels[rule.index] for rule in rules if rule.flags & STRING]
+            called = as_original(own, original, pair_parameters(original, own), texts)
+            pairs = zip(called.parameters, original.parameters, strict=True)
+            sized = [replace(new, extents=(1,)) if old.out and not old.extents else new for new, old in pairs]
+            called = replace(called, parameters=tuple(sized))
+            return backend.build(replace(request, exports=(own.name,), declared=dump_signatures([called])))
+    return _build(backend, request, asked, dict.fromkeys(names, original))
+
+
+def first_present(names: Sequence[str], image: Image) -> str:
+    """Or else the last."""
+    return next((name for name in names if name in image.interface.names), names[-1])
+
+
+def _build(
     backend: Backend, request: Request, asked: str | None, originals: Mapping[str, Signature]
 ) -> Image:
     """A kernel that nothing declares gets an original's signature, if it has its name or is asked for."""
@@ -121,9 +152,9 @@ def build_in_place_of(
         is_free = name == original or name not in assumed
         if name and is_free and image.interface.is_undeclared(name) and not _is_packed(signature):
             assumed[name] = replace(signature, name=name)
-    return (
-        backend.build(replace(request, declared=dump_signatures([*assumed.values()]))) if assumed else image
-    )
+    if assumed:
+        return backend.build(replace(request, declared=dump_signatures([*assumed.values()])))
+    return image
 
 
 # Fitting
