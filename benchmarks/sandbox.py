@@ -125,6 +125,7 @@ def small_calls() -> Iterator[Figure]:
     yield ratio("... than one that pickles nothing", times, "raw Pipe", "sandbox")
     yield ratio("... than wasmtime-py", times, "wasmtime", "sandbox", at_least=15)
     yield ratio("... than a Pipe worker, after 10 ms idle", idle, "Pipe", "sandbox")
+    yield ratio("... than one that pickles nothing, after 10 ms idle", idle, "raw Pipe", "sandbox")
 
 
 def on_one_core() -> Iterator[Figure]:

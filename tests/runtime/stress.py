@@ -166,8 +166,8 @@ class Actor:
     def interrupt(self, module, x):
         """On the main thread: other operations, until a signal's handler raises somewhere in one."""
         with self.site.disturbed(), suppress(KeyboardInterrupt):
-            signal.setitimer(signal.ITIMER_REAL, self.rng.uniform(1e-5, 2e-3), 1.0)
-            try:
+            try:  # it comes again, in case some library's finalizer swallows it
+                signal.setitimer(signal.ITIMER_REAL, self.rng.uniform(1e-5, 2e-3), 1.0)
                 while True:
                     with suppress(ky.Error):
                         if self.rng.random() < 0.05 and module.target.capabilities.survives_crash:
@@ -211,6 +211,7 @@ def run(sites, number, seed, count, counts):
 def main(operations, seed=1, *specs):
     faulthandler.enable()
     warnings.simplefilter("error")
+    sys.unraisablehook = lambda e: e.exc_type is KeyboardInterrupt or sys.__unraisablehook__(e)
     signal.signal(signal.SIGALRM, signal.default_int_handler)
     sys.setswitchinterval(2e-5)
     sites, counts = [Site(spec) for spec in specs or SPECS], [Counter() for _ in range(THREADS)]

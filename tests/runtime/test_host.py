@@ -161,3 +161,22 @@ def test_openmp_works_in_a_forked_child():
 
 def test_a_forked_child_refuses_openmp_rather_than_cost_the_parent_its_threads_variables():
     assert run(FORKS_WITH_OPENMP % "static _Thread_local int calls;").split() == ["2", "2", "refused", "4"]
+
+
+def test_an_error_on_a_kernels_own_thread_fails_every_call_that_it_may_belong_to():
+    module = ky.load(b"""#include <kernyard.h>
+    #include <pthread.h>
+    static void *fail(void *unused) { ky_error("bad row"); return 0; }
+    void nothing(void) {}
+    void work(void (*meanwhile)(void)) {
+        pthread_t thread;
+        pthread_create(&thread, 0, fail, 0), pthread_join(thread, 0), meanwhile();
+    }""")
+
+    def meanwhile():
+        with pytest.raises(ky.KernelError, match="bad row"):
+            module.nothing()
+
+    with pytest.raises(ky.KernelError, match=r"^work: .*bad row"):
+        module.work(meanwhile)
+    module.nothing()

@@ -1,6 +1,7 @@
 """How the public objects present themselves."""
 
 import inspect
+import io
 import pickle
 import pydoc
 import sys
@@ -83,13 +84,27 @@ def test_every_error_survives_pickling():
         assert (type(copy), str(copy)) == (error, "why")
 
 
-def test_a_package_can_add_a_target(tmp_path, monkeypatch):
+def test_a_package_can_add_a_target_and_a_broken_one_is_named(tmp_path, monkeypatch):
     (tmp_path / "twin_target.py").write_text("from kernyard.targets.host import offers, open_backend\n")
+    (tmp_path / "broken_target.py").write_text("1 / 0\n")
     info = tmp_path / "twin_target-1.dist-info"
     info.mkdir()
     (info / "METADATA").write_text("Name: twin-target\nVersion: 1\n")
-    (info / "entry_points.txt").write_text("[kernyard.targets]\ntwin = twin_target\n")
+    (info / "entry_points.txt").write_text("[kernyard.targets]\ntwin = twin_target\nbad = broken_target\n")
     monkeypatch.syspath_prepend(tmp_path)
     with ky.load(b"int one(void) { return 1; }", "twin:7") as module:
         assert (module.one(), module.target.spec) == (1, "twin:7")
+    with pytest.raises(ky.TargetError, match="provides bad cannot be used: division"):
+        ky.connect("bad")
     del sys.modules["twin_target"]
+
+
+@pytest.mark.parametrize("spec", ["host", "sandbox", "cortex-m4"])
+def test_printing_to_a_stream_that_cannot_take_it(spec, monkeypatch):
+    with ky.load('#include <stdio.h>\nvoid say(void) { puts("é"); }'.encode(), spec) as module:
+        monkeypatch.setattr(sys, "stdout", narrow := io.TextIOWrapper(io.BytesIO(), "ascii"))
+        module.say()
+        assert narrow.buffer.getvalue() == b"\\xe9\n"
+        narrow.close()
+        with pytest.raises(ky.KernelError, match="cannot be written to stdout"):
+            module.say()

@@ -1,4 +1,7 @@
-"""What a kind of target must implement. The runtime does everything else, once."""
+"""What a kind of target must implement. The runtime does everything else, once.
+
+docs/plugins.md says which members are public, and targets/plugin.py is where others import them from.
+"""
 
 from __future__ import annotations
 
@@ -17,6 +20,7 @@ from numpy.typing import NDArray
 from kernyard._native import Port, RawLaunch
 from kernyard.build.image import Image
 from kernyard.build.request import Request
+from kernyard.errors import KernelError
 
 Bytes: TypeAlias = NDArray[np.uint8]
 
@@ -212,7 +216,17 @@ class Printer:
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
 
     def __call__(self, data: bytes) -> None:
-        if not is_muted.get() and (stream := getattr(sys, self._stream)) is not None:
-            stream.write(self._decoder.decode(data))
+        if is_muted.get() or (stream := getattr(sys, self._stream)) is None:
+            return
+        text = self._decoder.decode(data)
+        try:
+            try:
+                stream.write(text)
+            except UnicodeEncodeError:
+                stream.write(text.encode("ascii", "backslashreplace").decode())
             if b"\n" in data:  # the next thing that the kernel does may be to crash
                 stream.flush()
+        except (OSError, ValueError) as error:
+            raise KernelError(
+                f"what the kernel prints cannot be written to {self._stream}: {error}"
+            ) from error

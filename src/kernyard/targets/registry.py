@@ -78,11 +78,11 @@ def _find_provider(spec: str) -> Provider:
     plugins = _plugins()
     if entry := plugins.get(spec) or plugins.get(spec.partition(":")[0]):
         try:
-            return cast(Provider, entry.load())
-        except ImportError as error:
-            raise TargetError(
-                f"the package that provides {entry.name} cannot be imported: {error}"
-            ) from error
+            provider = entry.load()
+            provider.open_backend  # noqa: B018
+        except Exception as error:
+            raise TargetError(f"the package that provides {entry.name} cannot be used: {error}") from error
+        return cast(Provider, provider)
     raise TargetError(f"there is no target {spec!r}; there are {', '.join([*_BUILT_IN, *plugins])}")
 
 
@@ -152,13 +152,14 @@ def connect(
     `timeout` is in seconds per call and `memory` in bytes; `host` can enforce neither.
     `threads` bounds ky_parallel, by default to the CPUs that may be used.
     """
-    provider, settings = _prepare(spec, timeout, threads, memory, options)
+    provider, settings = prepare(spec, timeout, threads, memory, options)
     return Target(provider.open_backend(settings, **options), settings)
 
 
-def _prepare(
+def prepare(
     spec: str, timeout: float | None, threads: int | None, memory: int | None, options: dict[str, Any]
 ) -> tuple[Provider, Settings]:
+    """Checks the arguments of `connect`."""
     if not isinstance(spec, str):
         raise ArgumentError(f"a target's spec is a string such as 'host', not {type(spec).__name__}")
     counts = _checked_count(threads, "threads", MAX_THREADS), _checked_count(memory, "memory", 1 << 46)
@@ -187,7 +188,7 @@ def build_file(
 
     The caller will write it to `output`.
     """
-    provider, settings = _prepare(spec, None, threads, memory, options)
+    provider, settings = prepare(spec, None, threads, memory, options)
     if hasattr(provider, "build_file"):
         return cast(tuple[bytes, dict[str, Any]], provider.build_file(settings, request, output, **options))
     with Target(provider.open_backend(settings, **options), settings) as target:

@@ -153,6 +153,7 @@ void ky_core_finish(ky_call *call) {
         memcpy(call->message, stray->message, strlen(stray->message) + 1);
         call->failed = 1;
     }
+    call->module->stray_failures += stray->failed != 0;
     __atomic_store_n(&stray->failed, 0, __ATOMIC_RELAXED);
     unlock();
 }

@@ -39,6 +39,7 @@ struct ky_module {
     /* Threads that the kernel started itself, such as OpenMP's, belong to no call.
      * Their errors and workspace collect here. */
     ky_call stray;
+    uint32_t stray_failures; /* that calls have taken from there */
 };
 
 typedef struct ky_thread {

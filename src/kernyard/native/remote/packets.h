@@ -2,7 +2,7 @@
  * same numbers.
  *
  * The worker's requests, replies and events (agent/protocol.h) travel as they are, except that:
- *   - KY_LAUNCH has b: span count << 32 | whether to time it, and its places are followed by the
+ *   - KY_LAUNCH has the span count in the upper half of b, and its places are followed by the
  *     bytes of each span that is read. Its reply has those of each span that is written.
  *   - KY_PRINT is not answered.
  *   - The caller need not wait for a reply. But the agent passes over a request that was sent

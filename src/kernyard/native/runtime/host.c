@@ -137,6 +137,7 @@ int ky_host_launch(Port *port, ky_launch *launch) {
     ky_call call;
     call.context = NULL;
     self->running++;
+    uint32_t stray_failures = self->module.stray_failures;
     ky_float_control outside = self->outside = ky_float_control_get();
     PyThreadState *thread = launch->keeps_gil && !self->may_deadlock ? NULL : PyEval_SaveThread();
     if (launch->has_float_mode) ky_float_control_set(ky_float_control_for(launch->float_mode));
@@ -145,6 +146,9 @@ int ky_host_launch(Port *port, ky_launch *launch) {
     ky_float_control_swap(outside);
     if (launch->is_measured) launch->seconds = (double)(ky_nanoseconds() - start) * 1e-9;
     if (thread) PyEval_RestoreThread(thread);
+    if (!failed && self->module.stray_failures != stray_failures) /* nobody can tell whose thread that was */
+        failed = ky_core_fail(&call, "a thread that this call or a concurrent one had started failed: %s",
+                              self->module.stray.message);
     if (failed) raise_failure(self, &call, launch->name);
     if (--self->running == 0 && self->module.stray.workspace) ky_core_settle(&self->module);
     return -failed;

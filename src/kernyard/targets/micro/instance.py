@@ -24,6 +24,7 @@ from kernyard.targets.micro.monitor import Execute, StoppedError
 from kernyard.targets.micro.program import ENTRY, Program
 from kernyard.targets.micro.ram import DeviceRam, PlacedImage
 
+BLOCKS = {4: struct.Struct("<III"), 8: struct.Struct("<QQI4x")}  # a ky_block, by the size of a word
 _MESSAGE_SIZE, _MOST_PARAMETERS = 256, 127
 _DAMAGED = "write over kernyard's own data"
 _RED_ZONE = 128  # what a suspended x86-64 function may keep below its stack pointer
@@ -209,7 +210,7 @@ class DeviceInstance(PlacedImage, Instance):
         if call.is_rerun or count > _MOST_PARAMETERS:
             raise StoppedError(Stop(_DAMAGED))
         backend = self._backend
-        layout = struct.Struct("<III" if self._device.cpu.word_size == 4 else "<QQI4x")  # of a ky_block
+        layout = BLOCKS[self._device.cpu.word_size]
         blocks = list(layout.iter_unpack(self._read_for_import(at, count * layout.size)))
         frame = self._read_for_import(frame_at, slots * SLOT_BYTES)
         copies = [self._read_for_import(address, size) if address else None for address, size, _ in blocks]
