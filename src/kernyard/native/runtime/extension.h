@@ -15,6 +15,7 @@
 #include <numpy/arrayobject.h>
 
 #include "../core/core.h"
+#include "../core/spans.h"
 
 #define KY_TYPE(name, type) \
     PyVarObject_HEAD_INIT(NULL, 0).tp_name = "kernyard._native." name, .tp_basicsize = sizeof(type)
@@ -62,15 +63,6 @@ typedef struct ky_launch {
 static inline uint32_t ky_launch_manner(const ky_launch *launch) {
     return (uint32_t)launch->float_mode << 1 | (launch->is_measured != 0);
 }
-
-/* Regions that overlap, and so must be copied to a target as one. */
-typedef struct ky_span {
-    char *data;
-    size_t size;
-    uint32_t alignment; /* a copy must keep `data` modulo this */
-    uint32_t flags;
-    uint32_t region; /* the one it starts with */
-} ky_span;
 
 /* Fills `spans` and, per region, `span_of`; both have room for all regions.
  * Returns the number of spans. Needs no GIL. */

@@ -1,11 +1,6 @@
 /* RawLaunch and Port: a launch as plain data, and what can run one. */
 #include "extension.h"
 
-static int compare_spans(const void *left, const void *right) {
-    const ky_span *a = left, *b = right;
-    return a->data != b->data ? (a->data < b->data ? -1 : 1) : (a->region < b->region ? -1 : 1);
-}
-
 static int any_overlap(const ky_span *spans, uint32_t count) {
     for (uint32_t i = 1; i < count; i++)
         for (uint32_t j = 0; j < i; j++)
@@ -23,22 +18,7 @@ uint32_t ky_launch_spans(const ky_launch *launch, ky_span *spans, uint32_t *span
         span_of[i] = i;
     }
     if (count <= FEW && !any_overlap(spans, count)) return count;
-
-    qsort(spans + 1, count - 1, sizeof *spans, compare_spans); /* the frame overlaps nothing */
-    uint32_t merged = 1;
-    for (uint32_t i = 1; i < count; i++) {
-        ky_span next = spans[i], *last = &spans[merged - 1];
-        if (merged > 1 && next.data < last->data + last->size) {
-            size_t end = (size_t)(next.data - last->data) + next.size;
-            if (end > last->size) last->size = end;
-            if (next.alignment > last->alignment) last->alignment = next.alignment;
-            last->flags |= next.flags;
-        } else {
-            spans[merged++] = next;
-        }
-        span_of[next.region] = merged - 1;
-    }
-    return merged;
+    return ky_merge_spans(spans, 1, count, span_of); /* the frame overlaps nothing */
 }
 
 /* Regions, links and `extra` bytes, as one block that `regions` points to. */
