@@ -15,7 +15,7 @@ from typing import TypeAlias
 from kernyard import _native
 from kernyard.errors import ArgumentError
 from kernyard.runtime.overlaps import overlapping
-from kernyard.verdicts.replacements import names_of as names_of
+from kernyard.verdicts.replacements import names_of
 
 Launches: TypeAlias = str | int | Iterable[int] | None
 
@@ -36,11 +36,6 @@ def near_names(pattern: str, symbols: Iterable[str]) -> list[str]:
 class Matcher:
     patterns: tuple[str, ...]  # shell globs, which add up; none for every kernel
     ranges: bytes  # sorted and disjoint, as an array of ky_id_range
-
-    @property
-    def pattern(self) -> str | None:
-        """The first."""
-        return self.patterns[0] if self.patterns else None
 
     def matches(self, name: str) -> bool:
         pairs = itertools.product(map(os.fsencode, self.patterns), map(os.fsencode, names_of(name)))

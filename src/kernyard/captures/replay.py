@@ -27,8 +27,7 @@ from kernyard.verdicts import replacements
 from kernyard.verdicts.comparison import DEFAULT_TOLERANCE, Tolerance
 from kernyard.verdicts.judge import Case, JudgedKernel, judge, outputs_of
 from kernyard.verdicts.poison import excusing, may_leave, poison
-from kernyard.verdicts.replacements import Replacement as Replacement
-from kernyard.verdicts.replacements import make_replacement as make_replacement
+from kernyard.verdicts.replacements import Replacement, make_replacement
 from kernyard.verdicts.verdict import Reason, Verdict, verdict_of_error
 
 _ORIGINAL_TIMEOUT = 600.0  # for running the captured code beside a replacement

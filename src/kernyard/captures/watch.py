@@ -77,6 +77,6 @@ class Watch:
         if self._counts:
             counts = ", ".join(f"{name} {count}" for name, count in self._counts.items())
             return f"ids count from 0, and the launches were: {counts}"
-        pattern = self._matcher.pattern or "*"
+        pattern = " or ".join(self._matcher.patterns) or "*"
         near = near_names(pattern, self._matches) or list(self._matches)[:8]
         return f"none was of {pattern}{' in that module' * bool(self._module)}; there were {', '.join(near)}"
