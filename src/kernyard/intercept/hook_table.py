@@ -10,8 +10,8 @@ from kernyard.build.table import Generator
 from kernyard.captures.signatures import encode_signature
 from kernyard.captures.values import MAX_RANK, encode_dtype
 from kernyard.intercept import registers
-from kernyard.runtime.decode import has_overlap
 from kernyard.runtime.scalars import dtype_of
+from kernyard.runtime.unions import has_overlap
 from kernyard.signature import extent as extents
 from kernyard.signature import rules
 from kernyard.signature.extent import Extent

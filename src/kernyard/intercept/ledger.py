@@ -113,10 +113,17 @@ class Ledger:
         waiting, self._unread = self._unread, []
         for offset in waiting:
             entry, body = self._entry(offset), offset + ctypes.sizeof(EntryHead)
-            if entry.key_size:
-                yield json.loads(self._read(entry.key_size, body + entry.body_size)), body
-            else:
+            if not entry.key_size:
                 self._unread.append(offset)
+                continue
+            try:
+                key = json.loads(self._read(min(entry.key_size, entry.size), body + entry.body_size))
+            except ValueError:
+                key = {
+                    "kind": "error",
+                    "message": "the program has overwritten the memory of kernyard's hooks",
+                }
+            yield key, body
 
     def answer(self, body: int, numbers: Sequence[int]) -> None:
         os.pwrite(self._file, ANSWER.pack(0, *numbers, *[0] * (1 + MAX_PARAMETERS - len(numbers))), body)

@@ -65,7 +65,7 @@ class _LayerHooks(Hooks):
             if question["step"] == "kernel":
                 return [_choose(substitution, self._labels[number], question)]
             if question["step"] == "fit":
-                _require_fit(question["original"], question["replacement"])
+                _require_fit(question["original"], question["replacement"], substitution.replacement.name)
         except ArgumentError as error:
             is_chosen = bool(substitution.matcher.patterns)
             self.refusals.setdefault(kernel, Refusal(str(error), is_chosen))
@@ -96,12 +96,17 @@ def _choose(substitution: Substitution, label: str, question: Mapping[str, Any])
     return names.index(replacements.choose_name(names, asked, kernel, label))
 
 
-def _require_fit(original: Mapping[str, Any], replacement: Mapping[str, Any]) -> None:
+def _require_fit(original: Mapping[str, Any], replacement: Mapping[str, Any], asked: str | None) -> None:
     """A driver may tell nothing of a binary's parameters, and never tells a struct's size.
 
     Such a parameter is taken to be as the other kernel has it. The driver checks it when it is set.
     """
     old, new = list(original["parameters"]), list(replacement["parameters"])
+    if any("kind" not in x for x in new) and not asked and replacement["name"] != original["name"]:
+        raise ArgumentError(
+            f"the driver does not tell the parameters of {replacement['name']}; "
+            f"say with --with FILE:{replacement['name']} that they are those of {original['name']}"
+        )
     for i in range(min(len(old), len(new))):
         are_values = old[i]["kind"] == new[i].get("kind") == "value" and "item" not in old[i]
         if "kind" not in new[i] or (are_values and "size" not in new[i]):

@@ -79,6 +79,7 @@ class _Run:
         self._told: set[str] = set()
         self._tallies: dict[int, Mapping[str, Any]] = {}  # their keys, by offset in the ledger
         self._findings: list[Mapping[str, Any]] = []
+        self._is_any_left = False
         self._capture = None if request.capture is None else os.path.abspath(request.capture)
         given = {"max_launches": request.max_launches, "max_bytes": request.max_bytes}
         self._limits = store.Limits(**{name: value for name, value in given.items() if value is not None})
@@ -105,7 +106,12 @@ class _Run:
                 os.chmod(folder, 0o711)
             yield inner
         finally:
-            shutil.rmtree(outer, ignore_errors=True)
+            if self._is_any_left and os.geteuid() == 0:  # its children would complain of missing libraries
+                for name in ("ledger", "events", "settings", "ranges"):
+                    with suppress(OSError):
+                        os.unlink(self._path(name))
+            else:
+                shutil.rmtree(outer, ignore_errors=True)
 
     def _fill_directory(self) -> dict[str, str]:
         """Returns the program's environment."""
@@ -163,7 +169,7 @@ class _Run:
             store.create(request.capture, facts, request.overwrite, _inputs(request))
         started = time.monotonic_ns()
         try:
-            code, is_any_left = processes.supervise(
+            code, self._is_any_left = processes.supervise(
                 request.command, self._environment, self._listen, self._ledger.is_mapped
             )
         except OSError as error:
@@ -172,7 +178,7 @@ class _Run:
             raise ArgumentError(f"the program {request.command[0]} cannot be run: {error.strerror}") from None
         self._ledger.stop_listening()
         self._listen()
-        self._sum_up(code, is_any_left)
+        self._sum_up(code)
         if request.timeline is not None:
             self._write_timeline(request.timeline, started)
         if self._capture:
@@ -222,7 +228,7 @@ class _Run:
             self.summary.errors.append(f"the replacement cannot be prepared, so the original runs: {error}")
             return [-1]
 
-    def _sum_up(self, code: int, is_any_left: bool) -> None:
+    def _sum_up(self, code: int) -> None:
         request, summary, head = self._request, self.summary, self._ledger.head()
         counted = [(key, self._ledger.counters(body)) for body, key in self._tallies.items()]
         summary.kernels = accounts.add_up(request.matcher, counted)
@@ -237,7 +243,7 @@ class _Run:
         if head.lost:
             summary.errors.append("some launches were not counted, for want of memory or of room in TMPDIR")
             summary.cut_short.append(summary.errors[-1])
-        if is_any_left:
+        if self._is_any_left:
             self._report_lingering()
         accounts.explain_unmatched(request, self._hooks, summary)
 
