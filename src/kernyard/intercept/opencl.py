@@ -25,6 +25,7 @@ from kernyard.targets.registry import language_of
 from kernyard.verdicts import replacements
 
 PENDING_VARIABLE = "KERNYARD_OPENCL_PENDING_BYTES"
+_LANGUAGE = "opencl"  # of the replacements that the layer can build
 _DEFAULT_PENDING_BYTES = 512 << 20
 _LEFT_ALONE, _REFUSED = -1, -2  # as in native/intercept/opencl/replacement.c
 _MAX_LOG_CHARACTERS = 20_000
@@ -37,7 +38,7 @@ def build_layer() -> str:
 
 
 def prepare(request: Interception) -> Hooks | None:
-    own = [each for each in request.substitutions if language_of(each.replacement.files) == "opencl"]
+    own = [each for each in request.substitutions if language_of(each.replacement.files) == _LANGUAGE]
     return _LayerHooks(own) if own or not request.substitutions else None
 
 
