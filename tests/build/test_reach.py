@@ -5,6 +5,7 @@ import re
 import shutil
 
 import pytest
+from support.opencl import require_device
 
 import kernyard as ky
 
@@ -148,3 +149,25 @@ def test_without_landlock_only_a_trusted_capture_is_built(project):
     replay = 'verdict = ky.Capture("capture")[0].replay(trusted=%s)\nprint(verdict.ok, verdict.message)'
     assert "pass --trusted" in project.python(replay % False, without="landlock")
     assert project.python(replay % True, without="landlock").startswith("True")
+
+
+def test_a_captured_library_comes_before_the_one_that_a_run_path_leads_to(project):
+    def make_helper(value):
+        project.compile("mine/libhelper.so", f"int g(void) {{ return {value}; }}")
+
+    make_helper(7)
+    flags = "-g", "-Lmine", "-lhelper", f"-Wl,-rpath,{project.directory}/mine"
+    module = ky.load(project.compile("theirs/k.so", "int g(void); int f(void) { return g(); }", *flags))
+    with ky.capture("capture"):
+        module.f()
+    make_helper(8)
+    assert [ky.Capture("capture")[0].replay(trusted=trusted).ok for trusted in (False, True)] == [True, True]
+
+
+def test_opencl_refuses_a_header_that_drivers_disagree_on(project):
+    require_device()
+    for folder, value in [("theirs", 1), (".", 2)]:
+        project.write(f"{folder}/v.h", f"#define VALUE {value}")
+    source = project.write("theirs/k.cl", '#include "v.h"\nkernel void k(global int *y) { *y = VALUE; }')
+    with pytest.raises(ky.BuildError, match="rename one"):
+        ky.load(source, "opencl")

@@ -40,3 +40,9 @@ CAUSES = {
 def test_or_the_first_line_of_the_error_names_the_cause(project, target, cause):
     with pytest.raises((ky.BuildError, ky.LoadError), match=f"^.*{cause}"):
         load(project, target, *CAUSES[cause])
+
+
+def test_so_it_does_for_the_header_of_signatures(project):
+    header = project.write("k.h", "int f(void);".encode("utf-16"))
+    with pytest.raises(ky.BuildError, match=r"k\.h is saved as UTF-16"):
+        project.load("int f(void) { return 1; }", signatures=header)

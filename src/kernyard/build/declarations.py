@@ -13,6 +13,7 @@ from typing import Any
 
 from kernyard.build import cache
 from kernyard.build.confine import is_code
+from kernyard.build.diagnosis import unreadable_encoding
 from kernyard.build.elf import Elf
 from kernyard.build.includes import looked_for
 from kernyard.build.inputs import Source
@@ -71,6 +72,7 @@ class Preprocessed:
             path = os.path.join(self.request.working_directory, name)
             if not is_system and not path.startswith(cache.NATIVE) and _may_note(path, self.toolchain):
                 watched.add_if_used(path)
+                _require_readable(path)
 
     def bodies(self, functions: Container[str]) -> dict[str, list[str]]:
         """The included files that hold the code of those functions."""
@@ -134,6 +136,13 @@ class Preprocessed:
         return list(struct.unpack_from(f"<{len(questions)}q", data, start + 8)) if start >= 0 else None
 
 
+def _require_readable(path: str) -> None:
+    """gcc's preprocessor passes UTF-16 on without a word."""
+    with open(path, "rb") as file:
+        if problem := unreadable_encoding(file.read(64)):
+            raise BuildError(f"{path} {problem}")
+
+
 def _may_note(path: str, toolchain: Toolchain) -> bool:
     """A line marker can name any file, and so can a branch that was not taken."""
     return os.path.isfile(path) and (toolchain.guard is None or toolchain.guard.may_include(path))
@@ -162,6 +171,7 @@ def preprocess(
 def preprocess_signatures(toolchain: Toolchain, request: Request, work: str) -> Preprocessed | None:
     before = ["stdbool.h", "kernyard.h"]
     if request.header is not None:
+        _require_readable(request.header)
         language = "c++" if request.header.endswith((".hpp", ".hh", ".cpp", ".cc")) else "c"
         return preprocess(Source(request.header, language), toolchain, request, before)
     if request.signatures is None:

@@ -10,7 +10,6 @@ from kernyard.build import cache
 from kernyard.build.diagnosis import unreadable_encoding
 from kernyard.build.elf import ARCHIVE_MAGIC, ELF_MAGIC, Elf, Symbols, archive_members
 from kernyard.build.request import LANGUAGES, MAX_SOURCE_BYTES
-from kernyard.build.watched import Watched as Watched
 from kernyard.errors import LoadError
 
 ENCLAVE_SECTION = ".kernyard"  # where a signed enclave describes itself

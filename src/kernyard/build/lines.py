@@ -23,9 +23,6 @@ class CalledKernel(NamedTuple):
     name: str
 
 
-Entry = CalledKernel
-
-
 def find_place(
     frames: Iterable[tuple[str, int]], sources: Container[str], entry: CalledKernel | None = None
 ) -> Place:

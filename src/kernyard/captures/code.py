@@ -185,9 +185,11 @@ def _binaries(image: Image, backend: Backend) -> Iterator[tuple[str, str, str]]:
     shared = list(filter(_is_elf, prebuilt))
     machines = {read_elf(path).machine for path in shared} | {toolchain.machine}
     if not backend.capabilities.shared_libraries or len(machines) > 1:
-        yield from (
-            (os.path.basename(path), "linked", path) for path in request.libraries if os.path.isabs(path)
-        )
+        for library in request.libraries:  # where the build found them
+            names = (library, f"lib{library}.so", f"lib{library}.a")
+            paths = (x for x, digest in image.read.items() if digest and os.path.basename(x) in names)
+            if path := library if os.path.isabs(library) else next(paths, None):
+                yield os.path.basename(path), "linked", path
         return
     linked = list(filter(None, (find_library(x, request, toolchain, watched) for x in request.libraries)))
     given = [*(read_binary(path, toolchain.machine) for path in shared), *linked]
@@ -261,6 +263,7 @@ def _request_of(launch: StoredLaunch, is_trusted: bool) -> Request:
     request = replace(
         request,
         signatures=relocated(expect(build.get("signatures") or "", str, "signatures")) or None,
+        needed=tuple(paths("needed")),
         confinement=Confinement("trusted")
         if is_trusted
         else Confinement("capture", (os.path.realpath(folder),)),

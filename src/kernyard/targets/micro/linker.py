@@ -17,8 +17,7 @@ from typing import TYPE_CHECKING, Any
 
 from kernyard.errors import BuildError, LoadError
 from kernyard.targets.micro.cpus import Cpu, toolchain_for
-from kernyard.targets.micro.program import ENTRY as ENTRY
-from kernyard.targets.micro.program import link_command, read_program
+from kernyard.targets.micro.program import ENTRY, link_command, read_program
 
 if TYPE_CHECKING:
     from kernyard.build.elf import Elf

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
@@ -48,6 +48,7 @@ def build_image(
         for path in named:
             if is_header(path) or path.endswith(".cl") or not os.path.exists(path):
                 watched.add(path)
+        _refuse_rivals(filter(os.path.isfile, named), readable.include)
         stamps = [cache.digest(path) for path in named if os.path.isfile(path)]
     except OSError as error:
         raise LoadError(f"cannot read {error.filename}: {error.strerror}") from error
@@ -81,6 +82,20 @@ def build_image(
         )
 
     return read_image(cached((request, unit, interface.data, watched.own), make), request)
+
+
+def _refuse_rivals(headers: Iterable[str], searched: Sequence[str]) -> None:
+    """PoCL looks in the working directory first, and other drivers do not."""
+    for path in headers:
+        for name in (path.removeprefix(f"{folder}/") for folder in searched if path.startswith(f"{folder}/")):
+            if not os.path.isfile(name):
+                continue
+            first = next(filter(os.path.isfile, (f"{folder}/{name}" for folder in searched)))
+            if first == path and cache.digest(name) != cache.digest(path):
+                raise BuildError(
+                    f"{path} is included, but some OpenCL drivers would take {os.path.abspath(name)} "
+                    "in its place; rename one, or work in another directory"
+                )
 
 
 def _written_signatures(

@@ -24,7 +24,7 @@ from kernyard.targets.sandbox import SandboxBackend, default_memory
 from kernyard.targets.sgx.identity import MAKE_REPORT, REPORT_BYTES, Identity
 from kernyard.targets.sgx.images import enclave_image, signed_enclave
 from kernyard.targets.sgx.keeping import describe_openers
-from kernyard.targets.sgx.options import Options
+from kernyard.targets.sgx.options import EnclaveOptions
 from kernyard.targets.sgx.sdk import Sdk
 
 _LOADED_BYTES_PER_SECOND = 16 << 20  # at the least; every page of an enclave is added by itself
@@ -97,7 +97,7 @@ class EnclaveBackend(SandboxBackend):
     launch_options = frozenset()  # the SDK resets the float mode at each entry
     start_flags = 0  # unconfined: the SDK needs files and the device
 
-    def __init__(self, settings: Settings, sdk: Sdk, options: Options, max_output: int) -> None:
+    def __init__(self, settings: Settings, sdk: Sdk, options: EnclaveOptions, max_output: int) -> None:
         self._sdk, self._options = sdk, options
         self._hidden_fault = ""
         # An enclave's addresses are rounded up to a power of two, and aligned to it.

@@ -20,7 +20,7 @@ from kernyard.build.shared import MAIN
 from kernyard.errors import BuildError, LoadError
 from kernyard.targets.sgx.keeping import Loads, keep
 from kernyard.targets.sgx.linker import EnclaveLinker
-from kernyard.targets.sgx.options import Options
+from kernyard.targets.sgx.options import EnclaveOptions
 from kernyard.targets.sgx.sdk import Sdk
 from kernyard.targets.sgx.signed import describe
 from kernyard.targets.sgx.signing import development_key
@@ -32,7 +32,7 @@ def signed_enclave(request: Request) -> Elf | None:
     return elf if data and (elf := Elf(data, request.label)).section(ENCLAVE_SECTION) else None
 
 
-def enclave_image(request: Request, sdk: Sdk, options: Options) -> Image:
+def enclave_image(request: Request, sdk: Sdk, options: EnclaveOptions) -> Image:
     """What `load` gets: for sources that seal, the same enclave every time."""
     if request.is_disposable or request.exports is None or signed_enclave(request):
         return new_enclave(request, sdk, options)
@@ -54,7 +54,7 @@ def enclave_image(request: Request, sdk: Sdk, options: Options) -> Image:
     )
 
 
-def new_enclave(request: Request, sdk: Sdk, options: Options) -> Image:
+def new_enclave(request: Request, sdk: Sdk, options: EnclaveOptions) -> Image:
     """Made by today's tools, unless the request's file is an enclave already."""
     if signed := signed_enclave(request):
         image = _in_cache(signed, request)
@@ -77,7 +77,7 @@ def keep_if_it_seals(path: str) -> None:
             keep(signed)
 
 
-def _build(request: Request, sdk: Sdk, options: Options) -> Image:
+def _build(request: Request, sdk: Sdk, options: EnclaveOptions) -> Image:
     if request.exports is None:
         raise BuildError(
             f"{request.label}: an enclave needs exports=, the functions that may be called from outside, "
@@ -92,7 +92,7 @@ def _build(request: Request, sdk: Sdk, options: Options) -> Image:
     return replace(image, request=request)
 
 
-def _check_signed(image: Image, options: Options) -> None:
+def _check_signed(image: Image, options: EnclaveOptions) -> None:
     """Refuses what the options promise and the file does not keep."""
     label, identity = image.request.label, image.details["identity"]
     if identity["simulated"] != options.is_simulated:

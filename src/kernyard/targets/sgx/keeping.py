@@ -26,7 +26,7 @@ from kernyard.build.image import Image
 from kernyard.build.request import HEADER_VARIABLES, Request
 from kernyard.errors import BuildError, LoadError
 from kernyard.files import write_whole
-from kernyard.targets.sgx.options import Options
+from kernyard.targets.sgx.options import EnclaveOptions
 from kernyard.targets.sgx.signed import describe
 from kernyard.targets.sgx.signing import data_folder
 
@@ -99,7 +99,7 @@ def keep(signed: Elf) -> None:
 class Loads:
     """The choices that were made for one request, wherever its files lie."""
 
-    def __init__(self, request: Request, options: Options, key: str) -> None:
+    def __init__(self, request: Request, options: EnclaveOptions, key: str) -> None:
         """`key` is the path of the signing key. Raises OSError."""
         self._request, self._options = request, options
         self._path = os.path.join(folder(), "loads", f"{request_name(request, options)}.json")
@@ -158,7 +158,7 @@ class Loads:
         return chosen, choice
 
 
-def request_name(request: Request, options: Options) -> str:
+def request_name(request: Request, options: EnclaveOptions) -> str:
     """Of all that the user chose but paths and the key. What is empty or zero is left out, so that a new
     option does not change the names of the past.
     """

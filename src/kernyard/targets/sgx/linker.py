@@ -16,7 +16,7 @@ from kernyard.build.inputs import ENCLAVE_SECTION
 from kernyard.build.shared import MAIN
 from kernyard.errors import LoadError
 from kernyard.targets.sgx import signing
-from kernyard.targets.sgx.options import Options
+from kernyard.targets.sgx.options import EnclaveOptions
 from kernyard.targets.sgx.sdk import Sdk
 from kernyard.targets.sgx.signed import FORMAT, describe
 
@@ -39,7 +39,7 @@ _SHF_TLS = 0x400
 @dataclass(frozen=True)
 class EnclaveLinker:
     sdk: Sdk
-    options: Options
+    options: EnclaveOptions
     key: str
     entries_per_callback = 0
 

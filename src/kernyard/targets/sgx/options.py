@@ -16,7 +16,7 @@ _LEAST_BYTES = 64 << 10
 _MOST_HEAP_BYTES, _MOST_STACK_BYTES = 32 << 30, 1 << 30
 
 
-class Options(NamedTuple):
+class EnclaveOptions(NamedTuple):
     """No default depends on the machine, since all but `key` are measured."""
 
     is_simulated: bool
@@ -50,7 +50,7 @@ def make_options(
     seal_to: str | None = None,
     product: int | None = None,
     version: int | None = None,
-) -> Options:
+) -> EnclaveOptions:
     is_simulated = settings.spec == SIMULATION
     if debug is not None and not isinstance(debug, bool):
         raise ArgumentError(f"debug is {debug!r}, but must be True or False")
@@ -62,7 +62,7 @@ def make_options(
     if key is not None and not (isinstance(key, str | os.PathLike) and os.path.isfile(key)):
         # Never shown: it may be the key itself, in place of its path.
         raise ArgumentError("key names no file; give the path of a private key in PEM format")
-    return Options(
+    return EnclaveOptions(
         is_simulated,
         is_simulated if debug is None else debug,
         settings.threads or 1,

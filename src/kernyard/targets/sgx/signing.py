@@ -9,7 +9,7 @@ import tempfile
 from contextlib import suppress
 
 from kernyard.errors import BuildError
-from kernyard.targets.sgx.options import Options
+from kernyard.targets.sgx.options import EnclaveOptions
 from kernyard.targets.sgx.sdk import Sdk, run_tool
 
 _HOW_TO_MAKE_KEY = "openssl genrsa -3 -out key.pem 3072"
@@ -52,7 +52,7 @@ def _generate_key(directory: str, path: str) -> None:
             os.link(file.name, path)
 
 
-def sign(sdk: Sdk, options: Options, key: str, unsigned: str, output: str, is_bound: bool) -> None:
+def sign(sdk: Sdk, options: EnclaveOptions, key: str, unsigned: str, output: str, is_bound: bool) -> None:
     """If `is_bound`, a thread keeps its slot. Otherwise it has one only while it is inside, and the SDK
     resets its thread-local variables at each entry.
     """
