@@ -3,7 +3,9 @@
 import copy
 import pickle
 import random
+from itertools import count, product
 
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -47,6 +49,7 @@ void affine(int m, int w, const float x[(m - 1) * w + m], float y[(m - 1) * w + 
 struct pair { int n; KY_SIZE(n) const float *x; KY_SIZE(n) float *y; };
 void paired(const struct pair *p) { twice(p->n, p->x, p->y); }
 void bump(int n, float *v[n]) { while (n--) v[n][0]++; }
+void rows(float **v) {}
 void links(long n, KY_OUT struct note notes[n]) {}
 """
 PATTERNS = [0, 1, 256, 1000, 0x7FA00001, 0x80000000, 0xFFFFFFFF]  # with a signalling NaN, and -0.0
@@ -220,3 +223,23 @@ def test_a_changed_union_is_settled_for_those_who_copy_it(mod):
     value["i"] = 512
     plain = dict(settled(mod.take, signature_of(mod.take).parameters[0].type, value))
     assert (plain["b"], mod.take(plain)) == (False, 512)
+
+
+def test_no_value_gets_a_raw_error(mod):
+    endless = []
+    endless.append(endless)
+    dtypes = ["f", "O", "U2", "S0", "V4", "m8[s]", "T", ">f", "i,i", ml_dtypes.float8_e4m3fn]
+    values = [np.zeros(shape, dtype) for dtype in dtypes for shape in ((), 0, (2, 2))]
+    values += [10**5000, 1j, "\ud800", b"abcde", endless, {1: 2}, len, int, np.timedelta64(1), count()]
+    note = {"name": "", "level": 0, "word": {}, "count": 0}
+    uses = [mod.echo, mod.take, mod.any, mod.target.array, lambda v: mod.sum(x=v), lambda v: mod.rows([v])]
+    uses += [lambda v, key=key: mod.count({**note, key: v}) for key in note]
+    uses += [lambda v, key=key: mod.get({key: v}) for key in ("i", "b", "f", "bytes")]
+    uses += [lambda v: mod.target.empty(v, "f"), lambda v: mod.echo.options(timeout=v, release_gil=v)]
+    refused = 0
+    for use, value in product(uses, values):
+        try:
+            use(value)
+        except (ky.ArgumentError, ky.TargetError):
+            refused += 1
+    assert refused > 0.8 * len(uses) * len(values)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Iterable
+from itertools import islice
 from typing import Any, NoReturn
 
 import numpy as np
@@ -15,7 +16,7 @@ from kernyard.errors import ArgumentError, TargetError
 from kernyard.runtime.arrays import as_array, check_dtype, is_readable_by_c, require_room
 from kernyard.runtime.backend import Bytes
 from kernyard.runtime.lifetime import Hold, Lifetime
-from kernyard.runtime.scalars import dtype_of, type_key, type_name
+from kernyard.runtime.scalars import dtype_of, shown, type_key, type_name
 from kernyard.runtime.session import Session
 from kernyard.signature.model import Type
 
@@ -113,14 +114,16 @@ def bytes_of(array: NDArray[Any]) -> Bytes:
 
 def checked_layout(shape: Any, dtype: DTypeLike) -> tuple[tuple[int, ...], np.dtype[Any]]:
     try:
-        lengths = tuple(map(operator.index, shape if np.iterable(shape) else (shape,)))
+        lengths = tuple(
+            map(operator.index, islice(shape, _MOST_DIMENSIONS + 1) if np.iterable(shape) else (shape,))
+        )
         item = np.dtype(dtype)
-    except (TypeError, ValueError, SyntaxError, LookupError, OverflowError) as error:
-        raise ArgumentError(f"not a shape and a dtype: {shape!r}, {dtype!r} ({error})") from None
+    except (TypeError, ValueError, SyntaxError, LookupError, OverflowError):
+        raise ArgumentError(f"not a shape and a dtype: {shown(shape)}, {shown(dtype)}") from None
     if len(lengths) + item.ndim > _MOST_DIMENSIONS:
         raise ArgumentError(f"an array has at most {_MOST_DIMENSIONS} dimensions")
     if any(length < 0 for length in lengths) or math.prod(n or 1 for n in lengths) * item.itemsize >= 1 << 62:
-        raise ArgumentError(f"the shape {lengths} is negative or too large")
+        raise ArgumentError(f"the shape {shown(lengths)} is negative or too large")
     if not is_readable_by_c(item) or not item.itemsize:
         raise ArgumentError(f"C cannot read the dtype {item}; convert it with astype")
     return (*lengths, *item.shape), item.base

@@ -9,6 +9,8 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, NoReturn
 
+import numpy as np
+
 from kernyard import _native
 from kernyard._native import RawLaunch
 from kernyard.errors import ArgumentError, TargetError
@@ -20,6 +22,7 @@ from kernyard.runtime.handles import hold_all
 from kernyard.runtime.lifetime import Lifetime
 from kernyard.runtime.loaded import LoadedModule
 from kernyard.runtime.plan import make_plan
+from kernyard.runtime.scalars import shown
 from kernyard.runtime.structs import review_structs
 from kernyard.signature.model import Scalar, Signature, Void
 
@@ -30,11 +33,11 @@ if TYPE_CHECKING:
 
 
 def checked_timeout(timeout: object) -> float | None:
-    if timeout is None or timeout == math.inf:
+    if timeout is None:
         return None
     if isinstance(timeout, bool) or not isinstance(timeout, int | float) or not timeout > 0:
-        raise ArgumentError(f"timeout is {timeout!r}, but must be a positive number of seconds, or None")
-    return min(float(timeout), 1e9)
+        raise ArgumentError(f"timeout is {shown(timeout)}, but must be a positive number of seconds, or None")
+    return None if timeout == math.inf else float(min(timeout, 1e9))
 
 
 class Kernel(_native.Caller):
@@ -84,8 +87,10 @@ class Kernel(_native.Caller):
             raise ArgumentError(f"options has no {name} on this target; it has {', '.join(sorted(known))}")
         if "timeout" in options:
             options["timeout"] = checked_timeout(options["timeout"])
+        if not isinstance(release_gil := options.get("release_gil"), int | np.bool_ | None):
+            raise ArgumentError(f"release_gil is {shown(release_gil)}, but must be True or False")
         if (mode := options.get(FLOAT_MODE)) is not None and (type(mode) is not int or not 0 <= mode < 16):
-            raise ArgumentError(f"{FLOAT_MODE} is {mode!r}, but must be an integer from 0 to 15")
+            raise ArgumentError(f"{FLOAT_MODE} is {shown(mode)}, but must be an integer from 0 to 15")
         return Kernel(self._module, self._loaded, self._signature, {**self._options, **options})
 
     def measure(self, /, *args: Any, **kwargs: Any) -> Cost:

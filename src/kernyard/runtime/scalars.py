@@ -5,6 +5,7 @@ from __future__ import annotations
 import numbers
 import operator
 import sys
+from contextlib import suppress
 from typing import Any, cast
 from weakref import WeakKeyDictionary
 
@@ -127,10 +128,18 @@ def describe(value: object) -> str:
     if isinstance(value, int) and value.bit_length() > 256:
         return f"an int of {value.bit_length()} bits"
     if isinstance(value, str | int | float | complex | np.number):
-        shown = repr(value) if isinstance(value, str) else str(value)
-        return f"the {type(value).__name__} {shown[:40]}"
+        text = repr(value) if isinstance(value, str) else str(value)
+        return f"the {type(value).__name__} {text[:40]}"
     name = type(value).__name__
     return f"{'an' if name[0] in 'aeiouAEIOU' else 'a'} {name}"
+
+
+def shown(value: object) -> str:
+    """The repr of an option's value, or its description where that would be long."""
+    with suppress(ValueError):  # an int of thousands of digits has none
+        if len(text := repr(value)) <= 80:
+            return text
+    return describe(value)
 
 
 def refuse_masked(value: object, path: str) -> None:
@@ -184,8 +193,9 @@ def integer_of(type_: Scalar, value: Any, path: str) -> int:
         raise ArgumentError(f"{path} is {describe(value)}, but must be an integer") from None
     low, high = type_.limits
     if not low <= number <= high:
-        shown = number if number.bit_length() <= 256 else describe(number)
-        raise ArgumentError(f"{path} is {shown}, outside the range of {type_name(type_)}: {low} to {high}")
+        raise ArgumentError(
+            f"{path} is {shown(number)}, outside the range of {type_name(type_)}: {low} to {high}"
+        )
     return number
 
 

@@ -78,7 +78,9 @@ class Target:
         include, define, flags: for the compiler.
         imports: a Python callable for each function that is declared but not defined.
         """
-        if not isinstance(imports or {}, Mapping) or not all(map(callable, (imports or {}).values())):
+        if imports is not None and not (
+            isinstance(imports, Mapping) and all(map(callable, imports.values()))
+        ):
             raise ArgumentError("imports must be a dict from the names of C functions to callables")
         request = make_request(
             files,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -16,6 +17,7 @@ from kernyard.runtime.access import build_image, close_target_with, session_of
 from kernyard.runtime.backend import Backend, Settings, Traits
 from kernyard.runtime.kernel import checked_timeout
 from kernyard.runtime.module import Module
+from kernyard.runtime.scalars import shown
 from kernyard.runtime.target import Target
 
 ENTRY_POINT_GROUP = "kernyard.targets"
@@ -134,9 +136,10 @@ def usable_cpus() -> int:
 def _checked_count(value: object, name: str, limit: int) -> int | None:
     if value is None:
         return None
-    if isinstance(value, bool) or not hasattr(value, "__index__") or not 0 < value.__index__() <= limit:
-        raise ArgumentError(f"{name} is {value!r}, but must be an integer from 1 to {limit}")
-    return int(value.__index__())
+    with suppress(TypeError):
+        if not isinstance(value, bool) and 0 < (count := operator.index(cast(int, value))) <= limit:
+            return count
+    raise ArgumentError(f"{name} is {shown(value)}, but must be an integer from 1 to {limit}")
 
 
 def connect(

@@ -31,6 +31,7 @@ from kernyard.runtime.backend import (
     Printer,
     Settings,
 )
+from kernyard.runtime.scalars import shown
 from kernyard.signature.model import SLOT_BYTES, PointerType
 from kernyard.signature.rules import WRITES, pointer_rules
 from kernyard.targets.agent import protocol
@@ -68,8 +69,8 @@ class AgentBackend(Backend):
     page_size = protocol.GUARD_BYTES  # a multiple of the worker's
 
     def __init__(self, settings: Settings, threads: int, memory: int, max_output: int) -> None:
-        if isinstance(max_output, bool) or not isinstance(max_output, int) or max_output < 0:
-            raise ArgumentError(f"max_output is {max_output!r}, but must be a number of bytes")
+        if isinstance(max_output, bool) or not isinstance(max_output, int) or not 0 <= max_output < 1 << 63:
+            raise ArgumentError(f"max_output is {shown(max_output)}, but must be a number of bytes")
         self.settings, self.threads, self.memory = settings, threads, memory
         self._max_output = max_output
         self._printers = {1: Printer("stdout"), 2: Printer("stderr")}
