@@ -180,6 +180,14 @@ def test_what_is_captured_can_be_read(tmp_path):
     assert (wide.outputs["x"].ndim, head.inputs["list"]["next"]["value"], head.result) == (64, 198, 199)
 
 
+def test_buffers_replay_aligned_and_shared_as_they_were(tmp_path):
+    module = ky.load(b"long f(const float *a, float *b) { return (long)a % 64 + 100 * (a == b); }")
+    with ky.capture(tmp_path):
+        for buffer in [module.target.empty(n, "f") for n in range(1, 9)]:
+            module.f(buffer, buffer)
+    assert {launch.replay("host").cost.result for launch in ky.read_capture(tmp_path)} == {100}
+
+
 def test_a_union_replays_with_its_bytes_also_after_one_member_was_edited(tmp_path):
     module = ky.load(b"""typedef union { float f; unsigned u; _Bool b; } word;
     word make(unsigned u) { return (word){.u = u}; } unsigned bits(const word *w) { return w->u; }""")

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from kernyard.captures.values import MAX_DEPTH, Opaque
 from kernyard.runtime.access import address_on_target, members_of, settled, signature_of
 from kernyard.runtime.arguments import RESULT, Arguments, Location, mapped, walk
-from kernyard.runtime.arrays import address_of, as_array, lay_out
+from kernyard.runtime.arrays import VECTOR_ALIGNMENT, address_of, as_array, lay_out
 from kernyard.runtime.decode import decode_text
 from kernyard.runtime.handles import Buffer
 from kernyard.runtime.kernel import Kernel
@@ -53,8 +53,10 @@ class LiveValues:
     def contents(self, path: str) -> NDArray[Any]:
         """Two arguments that are copied from the same memory share their copy, as in the launch."""
         source = self._sources[path]
-        if isinstance(source, Buffer):
-            return self._contents.setdefault((source.address, source.shape, source.dtype), source.numpy())
+        if isinstance(source, Buffer):  # which is aligned for any vector, as a kernel may assume
+            if source not in self._contents:
+                self._contents[source] = lay_out(source.numpy(), 0, VECTOR_ALIGNMENT, path)
+            return self._contents[source]
         given = as_array(source, path)
         assert given is not None
         data = lay_out(given, self._ranks.get(path, 0), 1, path)

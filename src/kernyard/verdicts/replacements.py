@@ -196,7 +196,7 @@ def pair_parameters(
         if not is_same_code or len(everything) != count:
             require_match(original, replacement)
         return list(range(count))
-    others = [i for i in everything if not is_size(replacement, i)]
+    others = [i for i in everything if not _is_size(replacement, i)]
     for places in (list(everything)[:count], others):
         pairs = list(zip(places, original.parameters, strict=False))
         if (
@@ -211,7 +211,7 @@ def pair_parameters(
     raise _misfit(original, replacement, "its parameters do not match")
 
 
-def is_size(signature: Signature, index: int) -> bool:
+def _is_size(signature: Signature, index: int) -> bool:
     """Whether a parameter is an integer that a call can infer from an array."""
     return not signature.parameters[index].out and may_be_omitted(signature, index)
 
