@@ -127,6 +127,16 @@ def test_a_struct_of_the_other_byte_order_is_refused(library, monkeypatch, befor
             module.get(np.zeros(1, [("v", "i4")]))
 
 
+def test_a_struct_that_doubles_at_each_level_is_refused_and_not_walked():
+    levels = "".join(f"struct s{i + 1} {{ struct s{i} a, b; }};" for i in range(40))
+    module = ky.load(
+        f"struct s0 {{ char *p; }}; {levels} void f(struct s40 *p) {{}} int g(void) {{ return 1; }}".encode()
+    )
+    assert module.g() == 1
+    with pytest.raises(ky.ArgumentError, match="over 65536 members"):
+        module.f({})
+
+
 def test_letters_of_any_language_name_structs_and_members():
     source = "struct données { int größe; }; typedef struct données 型; int f(型 *d) { return d->größe; }"
     assert ky.load(source.encode()).f({"größe": 2}) == 2

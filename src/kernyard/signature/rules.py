@@ -9,12 +9,11 @@ import numpy as np
 
 from kernyard.signature import extent as extents
 from kernyard.signature.extent import Extent
+from kernyard.signature.limits import excess_of
 from kernyard.signature.model import (
     MAX_FRAME_BYTES,
-    MAX_NESTING,
     MAX_PARAMETERS,
     SLOT_BYTES,
-    ArrayType,
     Parameter,
     PointerType,
     Scalar,
@@ -23,12 +22,10 @@ from kernyard.signature.model import (
     Type,
     Unsupported,
     flatten_array,
-    pointers_in,
 )
 
 READS, WRITES, STRING = 1, 2, 4  # as in native/core/abi.h
 _LARGEST_CLASSIFIED = 16  # up to this size, x86-64 picks a struct's registers by its members
-_TOO_DEEP = f"a struct that is nested over {MAX_NESTING} levels deep"
 FOREIGN_ORDER = "a struct of the other byte order; take it as bytes"
 FOREIGN_LONG_DOUBLE = "a long double whose format NumPy lacks on this machine (use double)"
 
@@ -75,21 +72,20 @@ def _problems(signature: Signature) -> Iterator[str]:
         yield f"its arguments take over {MAX_FRAME_BYTES} bytes; pass large structs by pointer"
 
 
-def value_problems(type_: Type, depth: int = 0) -> Iterator[str]:
+def value_problems(type_: Type) -> Iterator[str]:
     """Why a value of this type cannot cross to a target."""
-    match type_:
-        case Unsupported():
-            yield type_.reason
-        case ArrayType():
-            yield from value_problems(type_.of, depth)
-        case StructType() if depth == MAX_NESTING:
-            yield _TOO_DEEP
-        case StructType():
-            for member in type_.fields:
-                for reason in value_problems(member.type, depth + 1):
-                    yield (
-                        reason if reason == _TOO_DEEP else f"a struct whose member {member.name} is {reason}"
-                    )
+    if excess := excess_of(type_):
+        yield f"a struct that is {excess}"
+    else:
+        yield from _unsupported_parts(type_)
+
+
+def _unsupported_parts(type_: Type) -> Iterator[str]:
+    item = flatten_array(type_)[0]
+    if isinstance(item, Unsupported):
+        yield item.reason
+    for member in item.fields if isinstance(item, StructType) else ():
+        yield from (f"a struct whose member {member.name} is {x}" for x in _unsupported_parts(member.type))
 
 
 def _passing_problems(type_: Type) -> Iterator[str]:
@@ -192,14 +188,16 @@ def callback_types(roots: Sequence[Type]) -> list[Signature]:
     seen: set[int] = set()
     pending = list(roots)
     while pending:
-        type_ = pending.pop()
-        if isinstance(type_, StructType):
-            if id(type_) in seen:
-                continue
+        type_ = flatten_array(pending.pop())[0]
+        if isinstance(type_, StructType) and id(type_) not in seen:
             seen.add(id(type_))
-        for _, _, pointer in pointers_in(type_):
-            if not isinstance(pointer.to, Signature):
-                pending.append(pointer.to)
-            elif not checked(pointer.to).problem:
-                found.setdefault(pointer.to.text, pointer.to)
+            pending += [member.type for member in reversed(type_.fields)]
+        elif isinstance(type_, PointerType) and not isinstance(type_.to, Signature):
+            pending.append(type_.to)
+        elif (
+            isinstance(type_, PointerType)
+            and isinstance(type_.to, Signature)
+            and not checked(type_.to).problem
+        ):
+            found.setdefault(type_.to.text, type_.to)
     return list(found.values())
