@@ -202,7 +202,8 @@ class _Confiner:
     def _lend_for_writing(self, real: str, toolchain: Toolchain) -> bool:
         """To a wrapper its log, and to a project what its flags ask for, such as a linker's map."""
         name = os.path.basename(real)
-        is_asked = self._is_project and any(flag.endswith(name) for flag in self._request.flags)
+        endings = (name, "-MD", "-MMD") if name.endswith(".d") else name
+        is_asked = self._is_project and any(flag.endswith(endings) for flag in self._request.flags)
         if not is_asked and real not in toolchain.installation.written:
             return False
         with suppress(OSError):

@@ -18,6 +18,10 @@ _MOST_PLACES = 3
 _PLACE = re.compile(r"^(?:error: )?(.+?):(\d+):(?:\d+:)? (?!warning|note)", re.MULTILINE)
 _UNSUPPORTED = re.compile(r"byte order mark detected in '(.+)', but")
 _NO_CODE = re.compile(r"""/\*.*?\*/|//[^\n]*|"(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])*\'""", re.DOTALL)
+_BAD_FOR_LLVM = {
+    r"unknown argument: '-.*/zig/(global|confined)/": "the path from here to it starts with a -",
+    r"(cannot|unable to) open output file .*%.*No such file": "its path has a %",
+}
 _STRAYS = {
     "\x1a": "a Ctrl-Z, with which DOS ended a file; delete it",
     "\ufeff": "a byte-order mark in the middle, as from joining two files; delete it",
@@ -30,6 +34,12 @@ _STRAYS = {
 def with_cause(message: str, used: Mapping[str, object]) -> BuildError:
     """`used` has the paths that the compiler tried, each with a true value if it read a file there."""
     cache.require_room(message)
+    for pattern, problem in _BAD_FOR_LLVM.items():
+        if re.search(pattern, message, re.DOTALL):
+            return BuildError(
+                f"the compiler cannot work in the build cache {cache.root()!r}, since {problem}; "
+                "set KERNYARD_CACHE to another directory"
+            )
     cause = next(_causes(message, used), None)
     return BuildError(f"{cause}\n{message}".replace("\0", "") if cause else message)
 

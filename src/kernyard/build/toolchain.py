@@ -151,7 +151,9 @@ class Toolchain:
 
     def start(self, command: Sequence[str], walls: Walls | None = None) -> CompilerRun:
         """Runs it to its end, whether it fails or not."""
-        from kernyard.build import bundled, launcher  # not needed to load from the cache
+        from tempfile import TemporaryDirectory  # these are not needed to load from the cache
+
+        from kernyard.build import bundled, launcher
 
         # No compiler's own cache knows all that ours does.
         environment = {**os.environ, "LC_ALL": "C", "CCACHE_DISABLE": "1"}
@@ -163,7 +165,8 @@ class Toolchain:
                 environment[name] = ":".join(map(os.path.abspath, environment[name].split(":")))
         program, *words = command
         program = os.path.abspath(program) if "/" in program else program
-        with cache.work_directory() as temporary:
+        # In the path of a temporary file, clang takes a % for a place to put a random digit.
+        with TemporaryDirectory() if "%" in cache.root() else cache.work_directory() as temporary:
             environment["TMPDIR"], writable = temporary, [temporary, os.devnull]
             if self.is_zig:  # it keeps objects in the local cache, and only its own libraries in the other
                 writable.append(libraries := bundled.library_folder(bool(walls and walls.is_required)))

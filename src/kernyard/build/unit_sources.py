@@ -12,7 +12,7 @@ from kernyard.build.diagnosis import unreadable_encoding
 from kernyard.build.request import LANGUAGES, MAX_SOURCE_BYTES, Request
 from kernyard.build.toolchain import INCLUDE
 from kernyard.build.units import Unit, UnitKind
-from kernyard.errors import ArgumentError, LoadError
+from kernyard.errors import ArgumentError, BuildError, LoadError
 
 ARGUMENT_INFO = "-cl-kernel-arg-info"
 _SPIRV_MAGIC = b"\x03\x02\x23\x07"
@@ -41,9 +41,13 @@ def read_code(file: str | bytes) -> tuple[UnitKind, bytes]:
     return "source", line + file.removeprefix(codecs.BOM_UTF8) + b"\n"
 
 
+def _can_be_quoted(path: str) -> bool:
+    return path.isprintable() and not any(character in path for character in "\"'\\")
+
+
 def include_option(directory: str) -> str:
     """Drivers disagree on quotes, so a directory that would need them is reached through a link."""
-    if any(character.isspace() or character in "\"'\\" for character in directory):
+    if " " in directory or not _can_be_quoted(directory):
         link = cache.entry("files", cache.key("include", directory))
         try:
             with suppress(FileExistsError):
@@ -51,7 +55,11 @@ def include_option(directory: str) -> str:
                 os.symlink(directory, link)
         except OSError as error:
             raise cache.unwritable(error.strerror) from error
-        directory = link
+        if not _can_be_quoted(directory := link):
+            raise BuildError(
+                f"no OpenCL driver can be given a path in the cache {cache.root()!r}; "
+                "set KERNYARD_CACHE to a directory without quotes, backslashes or unprintable characters"
+            )
     return f'-I "{directory}"' if " " in directory else f"-I {directory}"
 
 

@@ -53,12 +53,14 @@ def store_code(directory: str, image: Image, backend: Backend) -> Code:
     """Raises OSError if the capture cannot be written."""
     request = image.request
     try:
-        contents = _contents(image)
+        places = _as_built(image)
         found = list(_binaries(image, backend))
+        if any(image.read.get(path, "") is None for _, _, path in found):  # it was not there then
+            raise _changed(request)
     except (Error, OSError) as error:
         return Code(details={"no_code": str(error)})
     libraries = {os.path.realpath(path) for _, _, path in found}
-    own = [x for x in contents if x in request.files or os.path.realpath(x) not in libraries]
+    own = [x for x in places if x in request.files or os.path.realpath(x) not in libraries]
     layout = _Layout(image, own)
     code = Code()
 
@@ -69,15 +71,15 @@ def store_code(directory: str, image: Image, backend: Backend) -> Code:
         if isinstance(file, bytes):
             add(f"{_IN_MEMORY}{number}", "main", file)
         else:
-            add(layout.name(file), "main", contents[file])
+            add(layout.name(file), "main", _read(places[file]))
     for path in own:
         if path not in request.files or path == request.header:
-            add(layout.name(path), "signatures" if path == request.header else "header", contents[path])
+            add(layout.name(path), "signatures" if path == request.header else "header", _read(places[path]))
     for name, role, path in found:
         add(f"libraries/{name}", role, _read(path))
     flags = list(layout.portable_flags())
     texts = [
-        *(contents[x] for x in own if is_code(x)),
+        *(_read(places[x]) for x in own if is_code(x)),
         *(file for file in request.files if isinstance(file, bytes)),
     ]
     texts.append(os.fsencode("\n".join([*request.define, *flags, request.signatures or ""])))
@@ -95,21 +97,21 @@ def store_code(directory: str, image: Image, backend: Backend) -> Code:
     return code
 
 
-def _contents(image: Image) -> dict[str, bytes]:
-    """Of the user's files, as they were when the image was built."""
+def _as_built(image: Image) -> dict[str, str]:
+    """For each of the user's files, where it is as the build saw it: a copy, or else the file itself."""
     request = image.request
     in_memory = {hashlib.sha256(file).hexdigest() for file in request.files if isinstance(file, bytes)}
-    read = {
-        path: digest
-        for path, digest in image.read.items()
-        if digest and not (cache.holds(path) and digest in in_memory)
-    }
-    contents = {}
-    for path in dict.fromkeys([*(file for file in request.files if isinstance(file, str)), *read]):
-        contents[path] = _read(image.sources.get(path, path))
-        if path in read and hashlib.sha256(contents[path]).hexdigest() != read[path]:
-            raise CaptureError(f"the files of {request.label} have changed since they were loaded")
-    return contents
+    places = {file: file for file in request.files if isinstance(file, str)}
+    for path, digest in image.read.items():
+        if digest and not (cache.holds(path) and digest in in_memory):
+            places[path] = image.sources.get(path, path)
+            if cache.digest(places[path]) != digest:
+                raise _changed(request)
+    return places
+
+
+def _changed(request: Request) -> CaptureError:
+    return CaptureError(f"the files of {request.label} have changed since they were loaded")
 
 
 class _Layout:
