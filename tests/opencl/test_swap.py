@@ -136,3 +136,12 @@ def test_verify_gives_each_fault_its_reason(swap, tmp_path, body, reason, messag
         [sys.executable, KINDS, tmp_path, "hidden_from_host"], "add", text, verify=True
     ).first_wrong.verdict
     assert verdict.reason == reason and message in verdict.message
+
+
+def test_a_named_kernel_does_not_go_unseen_because_the_replacement_is_in_c(steps, tmp_path):
+    (tmp_path / "k.c").write_text("void bump(int *rows, long row) {}")
+    report = run_under("swap", [steps, "plain"], ["bump", "nothing"], replacement=tmp_path / "k.c")
+    assert report.output == run_bare([steps, "plain"])
+    assert report.errors == [
+        "3 of 3 launches of bump could not be replaced: the replacement is in another language"
+    ]

@@ -11,7 +11,16 @@ import numpy as np
 
 from kernyard.captures.matcher import Matcher, make_matcher, near_names
 from kernyard.intercept.ledger import Counters
-from kernyard.intercept.model import Hooks, Interception, RunSummary, Tally, WrongLaunch
+from kernyard.intercept.model import (
+    Hooks,
+    Interception,
+    Refusal,
+    RunSummary,
+    Tally,
+    WrongLaunch,
+    is_named,
+    substitution_for,
+)
 from kernyard.verdicts.comparison import Difference
 from kernyard.verdicts.judge import verdict_of_findings
 
@@ -40,13 +49,19 @@ def add_up(matcher: Matcher, tallies: Iterable[tuple[Mapping[str, Any], Counters
     return sorted(launched, key=lambda tally: (-tally.nanoseconds, -tally.launches, tally.name))
 
 
+def _refusal(request: Interception, hooks: Hooks, tally: Tally) -> Refusal | None:
+    if request.substitutions and not substitution_for(tally.symbol, hooks.substitutions):
+        return Refusal("the replacement is in another language", is_named(request.matcher, tally.symbol))
+    return hooks.refusal_of(tally)
+
+
 def account(request: Interception, hooks: Sequence[Hooks], summary: RunSummary, is_cap_given: bool) -> None:
     """For a capture or a swap. `is_cap_given` says whether the limit that was reached is the user's."""
     verb, missed, unknown = _VERBS[request.mode], list[str](), dict[bool, list[str]]()
     told = set(re.findall(r"[\w$.]*[\w$]", " ".join(summary.errors)))
     for tally in summary.kernels:
         tally.left_out = max(tally.chosen - tally.handled - tally.unrun, 0)
-        refusal = next((x.refusal_of(tally) for x in hooks if tally.runtime in x.runtimes), None)
+        refusal = _refusal(request, next(x for x in hooks if tally.runtime in x.runtimes), tally)
         count = tally.left_out - tally.held - (tally.capped if is_cap_given else 0)
         if tally.left_out and (refusal is None or refusal.is_chosen):
             summary.cut_short.append(
@@ -84,7 +99,7 @@ def explain_unmatched(request: Interception, hooks: Sequence[Hooks], summary: Ru
         counts = ", ".join(f"{x.name} {x.launches:,}" for x in kernels[:8])
         ids = "" if request.matcher.ranges == make_matcher().ranges else "ids count from 0, and "
         summary.unmatched.append(f"no launch was {_VERBS[request.mode]}; {ids}the launches were: {counts}")
-    idle = [x for x in patterns if not any(make_matcher(x).matches(tally.name) for tally in kernels)]
+    idle = [x for x in patterns if not any(make_matcher(x).matches(tally.symbol) for tally in kernels)]
     for each in hooks:
         each.explain(summary)
     for pattern in idle:

@@ -29,7 +29,7 @@ from kernyard.intercept.model import (
     is_named,
 )
 from kernyard.intercept.stand_ins import StandIns
-from kernyard.targets.registry import language_of, usable_cpus
+from kernyard.targets.registry import usable_cpus
 from kernyard.verdicts.replacements import names_of
 
 _HOOK_SOURCES = [
@@ -55,8 +55,7 @@ _STATIC_TLS_BYTES, _SANITIZER_TLS_BYTES = 8 << 10, 1 << 20
 
 
 def prepare(request: Interception) -> Hooks | None:
-    own = [each for each in request.substitutions if language_of(each.replacement.files) == "c"]
-    if request.substitutions and not own:
+    if (own := request.share_of("c")) is None:
         return None
     return _FunctionHooks(request, own) if os.uname().machine == "x86_64" else _NoHooks()
 
@@ -71,7 +70,7 @@ class _FunctionHooks(Hooks):
     runtimes = ("c", "tvm")
 
     def __init__(self, request: Interception, substitutions: Sequence[Substitution]) -> None:
-        super().__init__()
+        super().__init__(substitutions)
         self._request, self._program = request, shutil.which(request.command[0]) or ""
         matches = request.matcher.matches
         declared = read_signatures(request.signature_options, matches)

@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 from kernyard.captures.matcher import Matcher
+from kernyard.signature import tvm
+from kernyard.targets.registry import language_of
 from kernyard.verdicts.comparison import DEFAULT_TOLERANCE, Tolerance
 from kernyard.verdicts.replacements import Replacement, names_of
 from kernyard.verdicts.verdict import Verdict
@@ -56,6 +58,14 @@ class Interception:
     verify: bool = False
     tolerance: Tolerance = DEFAULT_TOLERANCE
 
+    def share_of(self, language: str) -> list[Substitution] | None:
+        """A runtime's substitutions, or None if it can stay out of the program.
+
+        With several patterns it is watched even if it has none, since one may name a kernel of its own.
+        """
+        own = [each for each in self.substitutions if language_of(each.replacement.files) == language]
+        return own if own or not self.substitutions or len(self.matcher.patterns) > 1 else None
+
 
 class Refusal(NamedTuple):
     """Why the hooks let a kernel's launches pass."""
@@ -81,6 +91,11 @@ class Tally:
     held: int = 0
     chosen: int = 0  # by --launches
     left_out: int = 0  # of those, the ones that were not captured or replaced
+
+    @property
+    def symbol(self) -> str:
+        """The longest of the names that --kernel may match."""
+        return tvm.PREFIX + self.name if self.runtime == "tvm" else self.name
 
     @property
     def seconds(self) -> float | None:
@@ -125,7 +140,8 @@ class Hooks:
 
     runtimes: tuple[str, ...] = ()  # as its tallies and questions have them
 
-    def __init__(self) -> None:
+    def __init__(self, substitutions: Sequence[Substitution] = ()) -> None:
+        self.substitutions = substitutions
         self.libraries: dict[str, str] = {}  # by variable: a path to put first in its colon-separated list
         self.entries: dict[str, str] = {}  # likewise, for text
         self.settings: dict[str, str | Sequence[str]] = {}  # for ky_run_setting

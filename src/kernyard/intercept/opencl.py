@@ -21,11 +21,9 @@ from kernyard.intercept.model import (
     Substitution,
     substitution_for,
 )
-from kernyard.targets.registry import language_of
 from kernyard.verdicts import replacements
 
 PENDING_VARIABLE = "KERNYARD_OPENCL_PENDING_BYTES"
-_LANGUAGE = "opencl"  # of the replacements that the layer can build
 _DEFAULT_PENDING_BYTES = 512 << 20
 _LEFT_ALONE, _REFUSED = -1, -2  # as in native/intercept/opencl/replacement.c
 _MAX_LOG_CHARACTERS = 20_000
@@ -38,16 +36,15 @@ def build_layer() -> str:
 
 
 def prepare(request: Interception) -> Hooks | None:
-    own = [each for each in request.substitutions if language_of(each.replacement.files) == _LANGUAGE]
-    return _LayerHooks(own) if own or not request.substitutions else None
+    own = request.share_of("opencl")
+    return None if own is None else _LayerHooks(own)
 
 
 class _LayerHooks(Hooks):
     runtimes = ("opencl",)
 
     def __init__(self, substitutions: Sequence[Substitution]) -> None:
-        super().__init__()
-        self._substitutions = substitutions
+        super().__init__(substitutions)
         bound = os.environ.get(PENDING_VARIABLE) or str(_DEFAULT_PENDING_BYTES)
         if not (bound.isascii() and bound.isdigit() and len(bound) < 19):
             raise ArgumentError(f"{PENDING_VARIABLE} is {bound!r}, but must be a number of bytes")
@@ -59,9 +56,9 @@ class _LayerHooks(Hooks):
 
     def answer(self, question: Mapping[str, Any], directory: str) -> Sequence[int]:
         kernel = question["kernel"]
-        if (substitution := substitution_for(kernel, self._substitutions)) is None:
+        if (substitution := substitution_for(kernel, self.substitutions)) is None:
             return [_LEFT_ALONE]
-        number = self._substitutions.index(substitution)
+        number = self.substitutions.index(substitution)
         try:
             if question["step"] == "kernel":
                 return [_choose(substitution, self._labels[number], question)]

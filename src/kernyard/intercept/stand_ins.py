@@ -26,6 +26,7 @@ from kernyard.intercept.library import build_library
 from kernyard.intercept.model import Refusal, Substitution, is_named, substitution_for
 from kernyard.runtime.access import backend_of
 from kernyard.runtime.arguments import View
+from kernyard.signature import tvm
 from kernyard.signature.model import PointerType, Signature, StructType
 from kernyard.targets.registry import DEFAULT_SPEC, connect
 from kernyard.verdicts import replacements
@@ -173,7 +174,7 @@ class StandIns:
     def answer_for_entry(self, question: Mapping[str, Any]) -> Sequence[int]:
         """As `pair` in native/intercept/swap.c reads it."""
         kernel = question["kernel"]
-        substitution = substitution_for(f"__tvm_ffi_{kernel}", self._substitutions)
+        substitution = substitution_for(tvm.PREFIX + kernel, self._substitutions)
         if substitution is None:
             return [0]
         image = self._images[substitution]
