@@ -5,6 +5,7 @@ import sys
 import pytest
 from support.manual import code_blocks, run_examples
 
+import kernyard as ky
 from kernyard.cli.checks import complete_words
 
 PAGE = "docs/check.md"
@@ -89,3 +90,17 @@ def test_bad_usage_gives_status_two(kernyard, project, monkeypatch, words, messa
 def test_the_address_of_ray_may_be_left_out():
     assert complete_words(["--ray", "a.c:add", "--ray"]) == ["--ray=auto", "a.c:add", "--ray=auto"]
     assert complete_words(["--ray", "head:6379", "a.c"]) == ["--ray", "head:6379", "a.c"]
+
+
+def test_every_launch_of_a_capture_is_judged_or_else_the_check_fails(kernyard, project, monkeypatch):
+    with ky.capture(capture := project.directory / "cap"):
+        list(map(ky.load(b"int f(int x) { return x; }").f, range(100)))
+    sly = project.write("sly.c", "int f(int x) { return x + (x == 2); }")
+
+    def check(*words):
+        done = kernyard("check", sly, "--against", capture, "--no-rank", "--json", "-j", 1, *words)
+        return done.status, done.json["verdicts"][0]["reason"], done.json["left_out"]
+
+    assert check() == (1, "wrong", 0)
+    monkeypatch.setattr("kernyard.checking.references.MAX_LAUNCHES", 10)
+    assert (check(), check("--launches", "90-")) == ((1, "correct", 90), (0, "correct", 0))

@@ -14,6 +14,7 @@ from typing import Any
 from kernyard.build.includes import inputs_of
 from kernyard.build.request import BUILD_OPTIONS, Files, PathLike, make_request
 from kernyard.captures import store
+from kernyard.captures.matcher import Launches
 from kernyard.checking import tuning
 from kernyard.checking.argument_texts import files_in
 from kernyard.checking.candidates import Candidate, list_candidates, make_candidate
@@ -57,8 +58,8 @@ def check(
     target: by default `sandbox`; against a capture, one that runs its language.
     seed: by default a random one, which each Verdict has.
     executor: where to build and run; by default a process for each CPU.
-    options: `rank`, `report`, `results`, `jobs`, `ray`, `build_timeout` and `trusted`, as on the
-        command line; and those of `connect` and `Target.load`.
+    options: `launches`, `rank`, `report`, `results`, `jobs`, `ray`, `build_timeout` and `trusted`, as
+        on the command line; and those of `connect` and `Target.load`.
     """
     named = {"against": against, "kernel": kernel, "arguments": arguments, "sweep": sweep, "target": target}
     results = run_check(candidates, **named, rtol=rtol, atol=atol, seed=seed, executor=executor, **options)
@@ -169,6 +170,7 @@ def _make_run(
     build_timeout: float | None = None,
     trusted: bool = False,
     rank: bool = True,
+    launches: Launches = None,
     results: PathLike | None = None,
     jobs: int | None = None,
     ray: str | bool | None = None,
@@ -193,7 +195,7 @@ def _make_run(
         if executor is not None or ray or connect_options:
             raise ArgumentError("an open Target takes no executor and no options of connect; pass its spec")
         timeout = timeout or target.timeout
-    reference = find_reference(against, kernel)
+    reference = find_reference(against, kernel, launches)
     first = reference.launches[0] if reference.launches else None
     target = target or (isolated_spec(first.language) if first else ISOLATED_SPEC)
     units = first.units_request(trusted) if first else None

@@ -12,12 +12,12 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from fnmatch import fnmatchcase
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from kernyard.captures.matcher import Launches, make_matcher
 from kernyard.captures.reader import Capture, Launch, read_capture
 from kernyard.checking.inputs import Drawn, digest, require_room
 from kernyard.errors import ArgumentError
@@ -27,9 +27,9 @@ from kernyard.signature.model import PointerType, Scalar, Signature, Void
 from kernyard.verdicts.comparison import Tolerance, compare_arrays, is_float, same_elements
 from kernyard.verdicts.judge import Case, out_arrays, sides_of
 from kernyard.verdicts.poison import poison
-from kernyard.verdicts.replacements import names_of
 
-MAX_LAUNCHES = 64
+# Of a capture that has more launches or bytes than this, only some are used, but at least the last number.
+MAX_LAUNCHES, MAX_CAPTURED_BYTES, _LEAST_LAUNCHES = 2000, 512 << 20, 64
 _TOO_FEW_FOR_A_SCALE = 16
 
 
@@ -43,21 +43,24 @@ class Reference:
     function: Callable[..., Any] | None = None
     launches: Sequence[Launch] = field(default=(), repr=False)
     notices: tuple[str, ...] = ()
+    left_out: int = 0  # chosen launches that no candidate is judged on
 
 
-def find_reference(against: Any, kernel: str | None) -> Reference:
+def find_reference(against: Any, kernel: str | None, launches: Launches = None) -> Reference:
+    listed = list(against) if isinstance(against, list | tuple) else [against]
+    if isinstance(against, str | os.PathLike) and os.path.isdir(against):
+        return _captured(read_capture(against), kernel, launches, os.fspath(against))
+    if isinstance(against, Capture):
+        return _captured(against, kernel, launches, against.path)
+    if listed and all(isinstance(item, Launch) for item in listed):
+        return _captured(listed, kernel, launches, listed[0].directory)
+    if launches is not None:
+        raise ArgumentError("launches are chosen from a capture, but the reference is none")
     if isinstance(against, str | os.PathLike):
         text = os.fspath(against)
-        if os.path.isdir(text):
-            return _captured(read_capture(text), kernel, text)
         if match := re.fullmatch(r"(.+\.py)(?::(\w+))?", text, re.DOTALL):
             function = _import_function(match[1], match[2] or kernel)
             return Reference(text, (os.path.realpath(match[1]),), function=function)
-    if isinstance(against, Capture):
-        return _captured(against, kernel, against.path)
-    listed = list(against) if isinstance(against, list | tuple) else [against]
-    if listed and all(isinstance(item, Launch) for item in listed):
-        return _captured(listed, kernel, listed[0].directory)
     if callable(against):
         return Reference(getattr(against, "__name__", "the function"), function=against)
     if not listed or not all(isinstance(item, str | bytes | os.PathLike) for item in listed):
@@ -218,14 +221,15 @@ def drawn_cases(
 # Captures
 
 
-def _captured(launches: Sequence[Launch], pattern: str | None, path: str) -> Reference:
-    kernels: dict[str, list[int]] = {}
-    counts = Counter[str]()
+def _captured(launches: Sequence[Launch], pattern: str | None, ids: Launches, path: str) -> Reference:
+    kernels: dict[str, dict[int, int]] = {}  # the bytes of each launch that has outputs to expect
+    counts, matcher = Counter[str](), make_matcher(pattern, ids)
     for number, launch in enumerate(launches):
-        counts[launch.kernel] += 1
-        is_usable = not launch.error and not launch.incomplete
-        kernels.setdefault(launch.kernel, []).extend([number] * is_usable)
-    names = [name for name in kernels if any(fnmatchcase(n, pattern or "*") for n in names_of(name))]
+        usable = kernels.setdefault(launch.kernel, {})
+        if matcher.chooses(launch.id):
+            counts[launch.kernel] += 1
+            usable |= {} if launch.error or launch.incomplete else {number: launch.nbytes}
+    names = list(filter(matcher.matches, kernels))
     names = names or (list(kernels) if len(kernels) == 1 else [])  # the name is then the candidates'
     if len(names) != 1:
         listed = ", ".join(list(kernels)[:20])
@@ -234,22 +238,25 @@ def _captured(launches: Sequence[Launch], pattern: str | None, path: str) -> Ref
             if kernels
             else f"{path} has no launches"
         )
-    numbers = kernels[names[0]]
-    if not numbers:
-        raise ArgumentError(f"{path} has no launch of {names[0]} that is complete and returned")
-    notices = [f"the capture was cut short: {why}" for why in getattr(launches, "cut_short", ())]
+    sizes = kernels[name := names[0]]
+    if not (numbers := list(sizes)):
+        raise ArgumentError(f"{path} has no chosen launch of {name} that is complete and returned")
     first = launches[numbers[0]]
     if "units" in first.details:  # a candidate is built once, into one program
         numbers = [number for number in numbers if launches[number].code_key == first.code_key]
-    if left := counts[names[0]] - len(numbers):
+    why = ["failed, are incomplete or are of another program"] * (len(numbers) < counts[name])
+    fitting = len(numbers) * MAX_CAPTURED_BYTES // max(sum(map(sizes.__getitem__, numbers)), 1)
+    if len(numbers) > (most := min(MAX_LAUNCHES, max(fitting, _LEAST_LAUNCHES))):
+        why.append("are too many or too large to be held at once")
+        numbers = [numbers[i * (len(numbers) - 1) // (most - 1)] for i in range(most)]
+    notices = [f"the capture was cut short: {reason}" for reason in getattr(launches, "cut_short", ())]
+    if left := counts[name] - len(numbers):
         notices.append(
-            f"{left} launches of {names[0]} are not used: they failed, are incomplete or of another program"
+            f"{left:,} of the {counts[name]:,} launches of {name} are left out, as they {', or '.join(why)}; "
+            "choose others with --launches (launches=)"
         )
-    if len(numbers) > MAX_LAUNCHES:
-        notices.append(f"of the capture's {len(numbers)} launches, {MAX_LAUNCHES} are used, evenly spaced")
-        numbers = [numbers[i * (len(numbers) - 1) // (MAX_LAUNCHES - 1)] for i in range(MAX_LAUNCHES)]
     chosen = [launches[number] for number in numbers]
-    return Reference(path, (os.path.realpath(path),), launches=chosen, notices=tuple(notices))
+    return Reference(path, (os.path.realpath(path),), launches=chosen, notices=tuple(notices), left_out=left)
 
 
 def captured_cases(launches: Sequence[Launch]) -> list[tuple[Case, dict[str, int]]]:

@@ -62,6 +62,7 @@ class Results:
     unit: str = "seconds"  # of the standings; or "instructions"
     reference_value: float | None = None
     resumed: int = 0  # verdicts that an earlier run had stored
+    left_out: int = 0  # chosen launches of a capture that no candidate was judged on
 
     @property
     def ranked(self) -> list[Verdict]:
@@ -97,7 +98,7 @@ def check_all(run: CheckSettings, subject: object, enter: Callable[[int], Sequen
         replace(verdict, name=candidates[number].name, variant=candidates[number].variant, seed=journal.seed)
         for number, verdict in sorted(verdicts.items())
     ]
-    return replace(results, verdicts=named)
+    return replace(results, verdicts=named, left_out=question.reference.left_out)
 
 
 def _open_executor(run: CheckSettings) -> Executor:

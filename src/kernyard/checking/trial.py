@@ -16,8 +16,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from kernyard.build.entries import progress
 from kernyard.build.includes import inputs_of
-from kernyard.build.pipeline import progress
 from kernyard.build.request import make_request
 from kernyard.checking.argument_texts import files_in, fill_arguments, read_arguments
 from kernyard.checking.array_files import write_array

@@ -36,7 +36,8 @@ def tally(results: Results) -> dict[Reason, int]:
 
 def conditions(results: Results) -> str:
     inputs = f"{results.inputs} input{'s' * (results.inputs != 1)}"
-    return f"against {results.reference} on {results.target}: {inputs}, seed {results.seed}"
+    left = f"; {results.left_out:,} of its launches left out" if results.left_out else ""
+    return f"against {results.reference} on {results.target}: {inputs}, seed {results.seed}{left}"
 
 
 def ranking_note(results: Results) -> str:

@@ -30,7 +30,7 @@ def command(
     """Find out which kernels are right, and which is fastest.
 
     Arrays and floats that are left out are drawn afresh for each input. The status is 0 only if
-    every candidate is correct.
+    every candidate is correct, and no chosen launch of a capture was left out.
 
     Example: `kernyard check candidates/ --against reference.c --sweep n=1,17,1000`
     """
@@ -44,4 +44,4 @@ def command(
             output.print_json(checks.as_json(found, found.verdicts))
         else:
             checks.print_results(found, "candidate", checking.report)
-    return output.OK if all(found.verdicts) else output.FAILED
+    return output.OK if all(found.verdicts) and not found.left_out else output.FAILED

@@ -101,6 +101,7 @@ class Checking(options.Group):
     """The options of both commands."""
 
     kernel: options.KernelName = None
+    launches: options.Launches = None
     sweep: Sweep = None
     on: options.On = None
     seed: Seed = None
@@ -169,9 +170,9 @@ def beside(*paths: str | None) -> AbstractContextManager[object]:
 
 
 def as_json(results: Results, verdicts: Sequence[Verdict]) -> dict[str, Any]:
-    names = "prototype reference target seed inputs timed_on unit reference_value resumed".split()
+    names = "prototype reference target seed inputs timed_on unit reference_value resumed left_out".split()
     return {
-        "ok": all(verdict.ok for verdict in verdicts),
+        "ok": all(verdict.ok for verdict in verdicts) and not results.left_out,
         **{name: getattr(results, name) for name in names},
         "verdicts": [verdict.to_json() for verdict in verdicts],
     }

@@ -63,12 +63,13 @@ def command(
             **shared,
         )
     best = found.ranked[0]
+    is_ok = best.ok and not found.left_out
     with checks.beside(checking.report, winner):
         if as_json:
             written = winner if best.ok else None
-            output.print_json({**checks.as_json(found, found.ranked), "ok": best.ok, "output": written})
+            output.print_json({**checks.as_json(found, found.ranked), "ok": is_ok, "output": written})
         else:
             checks.print_results(found, "variant", checking.report)
             if best.ok and winner:
                 output.console().print(output.printable(f"wrote {winner}, with {best.name}"), soft_wrap=True)
-    return output.OK if best.ok else output.FAILED
+    return output.OK if is_ok else output.FAILED
