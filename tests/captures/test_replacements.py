@@ -41,7 +41,8 @@ def test_a_replacement_that_crashes_the_program_counts_as_having_run(hooked, fai
         file.write("void bump(int, int *); int main(void) { int x = 0; bump(1, &x); }")
     library = project.directory / "libbump.so"
     project.run("cc", os.path.abspath("main.c"), library, "-o", main := os.path.abspath("main"))
-    done, report = hooked("swap", "-k", "bump", "--with", "failing.c", program=[main], signature=None)
+    declared = "void bump(int n, int x[n]);"
+    done, report = hooked("swap", "-k", "bump", "--with", "failing.c", program=[main], signature=declared)
     assert (done.status, report["replaced"], report["errors"]) == (128 + signal.SIGSEGV, 1, [])
 
 
@@ -74,6 +75,6 @@ def test_verify_shows_wide_integers_in_full(hooked, failing, project):
     main = project.write("wide_main.c", "void bump(long *); int main(void) { long x = 0; bump(&x); }")
     project.run("cc", main, library, "-o", program := os.path.abspath("main"))
     options = "-k", "bump", "--with", project.write("wide.c", source % 2), "--verify"
-    _, report = hooked("swap", *options, program=[program], signature=None)
+    _, report = hooked("swap", *options, program=[program], signature="void bump(long x[1]);")
     (found,) = report["first_difference"]["outputs"]
     assert (found["expected"], found["actual"]) == (-(1 << 60) - 1, -(1 << 60) - 2)

@@ -226,6 +226,6 @@ def _print_rejection(console: Console, verdict: Verdict) -> None:
     lines = [line.strip() for line in output.printable(verdict.message).splitlines()]
     if len(lines) > _MESSAGE_LINES:  # a compiler's: its first error, and any advice at the end
         first = next((line for line in lines if "error:" in line.lower()), lines[0])
-        lines = [first, *lines[-1:] * lines[-1].startswith("A candidate")]
+        lines = [first, *lines[-1:] * ("a candidate" in lines[-1].lower())]
     for line in lines:
         console.print(f"  {line.replace(os.getcwd() + os.sep, '')}", soft_wrap=True)
