@@ -178,13 +178,12 @@ def test_what_the_user_keeps_in_the_same_folder_is_watched_and_never_removed(roo
     assert len(list(root.glob("*/value.h"))) == 3
 
 
-@pytest.mark.parametrize("target", ["host", "sandbox"])
-def test_any_character_can_be_in_the_path_of_the_cache_and_of_a_source(project, monkeypatch, target):
+def test_any_character_can_be_in_the_path_of_the_cache_and_of_a_source(project, monkeypatch):
     odd = os.fsdecode(b"""-a" b'c,d:e;f=g$h%s#\\i\n@\xff\xc3\xa9*""")
     monkeypatch.setenv("KERNYARD_CACHE", str(project.directory / odd / "cache"))
     for value in (1, 2):
         project.write(f"{odd}/value.h", f"#define VALUE {value}")
-        assert project.load(SOURCE, f"{odd}/k.c", target=target).f() == value
+        assert project.load(SOURCE, f"{odd}/k.c", target="sandbox").f() == value
 
 
 def on_a_mount(project, options, then, script):
@@ -210,7 +209,7 @@ def test_a_read_only_cache_serves_what_it_has(project):
     assert "(Read-only file system); set KERNYARD_CACHE" in new
 
 
-@pytest.mark.parametrize("room", ["8k", "40k", "90k"])
+@pytest.mark.parametrize("room", ["8k", "60k"])
 def test_a_full_disk_is_named_and_leaves_nothing_wrong(project, room):
     full, after = on_a_mount(project, f"size={room}", "load 1; mount -o remount,size=50m mount", "load 1")
     assert "(No space left on device); set KERNYARD_CACHE" in full

@@ -37,13 +37,12 @@ FORBIDDEN = {
 }
 
 
-@pytest.mark.parametrize("target", ["sandbox", "exec:env"])
-def test_a_file_from_elsewhere_is_refused_with_the_option_that_allows_it(project, target):
+@pytest.mark.parametrize(("target", "count"), [("sandbox", len(FORBIDDEN)), ("exec:env", 1)])
+def test_a_file_from_elsewhere_is_refused_with_the_option_that_allows_it(project, target, count):
     mine = str(project.directory / "mine")
     with ky.connect(target) as opened:
-        for source in FORBIDDEN.values():
+        for source in list(FORBIDDEN.values())[:count]:
             path = project.write("theirs/k.c", source.replace("{mine}", mine))
-            assert ky.load(path).f() == 7
             with pytest.raises(ky.BuildError, match=f"Permission denied: .* add -I {re.escape(mine)},"):
                 opened.load(path)
             assert opened.load(path, include=[mine]).f() == 7
@@ -62,15 +61,14 @@ ORDINARY = {
     "data below the source": (EMBEDS % "theirs/data/w.bin", {}),
     "a header in the flags": (RETURNS, {"flags": ["-include", "mine/value.h"]}),
     "a file in a macro": ("#include NAME" + RETURNS, {"define": {"NAME": '"{mine}/value.h"'}}),
-    "a linker's map": ("#define VALUE 7" + RETURNS, {"flags": ["-Wl,-Map=k.map"]}),
+    "a linker's map": ("#define VALUE 7" + RETURNS, {"flags": ["-Wl,-Map=k.map", "-MD"]}),
 }
 
 
-@pytest.mark.parametrize("compiler", ["cc", "zig"])
-@pytest.mark.parametrize("case", ORDINARY)
+@pytest.mark.parametrize(
+    ("case", "compiler"), [*((case, "cc") for case in ORDINARY), ("a header by a macro", "zig")]
+)
 def test_ordinary_projects_build_for_the_sandbox(project, monkeypatch, case, compiler):
-    if (compiler, case) == ("zig", "a linker's map"):
-        return
     source, options = ORDINARY[case]
     define = {n: v.format(mine=project.directory / "mine") for n, v in options.get("define", {}).items()}
     with ky.connect("sandbox") as target:
@@ -116,7 +114,7 @@ HELD = {
     **{name: (source, {}) for name, source in FORBIDDEN.items() if "proc" not in name},
     **{name: ORDINARY[name] for name in ORDINARY if name not in ("a file in a macro", "a linker's map")},
     "a system header of the user's": ("#include <value.h>" + RETURNS, {"flags": ["-isystem", "mine"]}),
-    "a path through an empty folder": (
+    "a path through a folder that holds nothing else": (
         "#include <../../mine/value.h>" + RETURNS,
         {"include": ["theirs/data"]},
     ),

@@ -51,6 +51,10 @@ def build(request: Request, toolchain: Toolchain, linker: Linker) -> Image:
         os.mkdir(directory)
         _build(request, toolchain.fallback, linker, directory, watched)
 
+    try:  # so that a file which is edited often does not pile up variants under one key
+        contents = list(map(cache.digest, _given(request)))
+    except OSError as error:
+        raise LoadError(f"cannot read {error.filename}: {error.strerror}") from error
     # The compiler's own relative paths are watched. Those of -L are followed by kernyard.
     key = (
         request,
@@ -59,19 +63,19 @@ def build(request: Request, toolchain: Toolchain, linker: Linker) -> Image:
         toolchain.identity,
         linker.identity,
     )
-    return read_image(cached(key, make, request.label), request)
+    return read_image(cached((contents, key), make, request.label), request)
+
+
+def _given(request: Request) -> list[str]:
+    return [path for path in (*request.files, request.header) if isinstance(path, str)]
 
 
 def _build(request: Request, toolchain: Toolchain, linker: Linker, directory: str, watched: Watched) -> None:
     from kernyard.build.confine import for_request
     from kernyard.build.parts import make_parts  # brings in the parsers
 
-    try:
-        for path in (*request.files, request.header):
-            if isinstance(path, str):
-                watched.add(path)
-    except OSError as error:
-        raise LoadError(f"cannot read {error.filename}: {error.strerror}") from error
+    for path in _given(request):
+        watched.add(path)
     try:
         with cache.work_directory() as work:
             parts = make_parts(
