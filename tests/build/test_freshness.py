@@ -4,8 +4,10 @@ import os
 import random
 import shutil
 from contextlib import nullcontext
+from pathlib import Path
 
 import pytest
+from support.sgx import load_keeper
 
 import kernyard as ky
 from kernyard.build import entries
@@ -218,3 +220,15 @@ def test_random_changes_between_loads(project, monkeypatch, builds, seed, target
             assert results[-1] == outcome(opened, define={"FRESH": f"x{os.urandom(8).hex()}"}), step
     assert len(set(results)) > 2
     assert len(builds) < 2 * len(results)
+
+
+def test_a_kept_enclave_stands_only_for_the_files_that_it_was_built_from(own_folders):
+    with open("keeper.c", "a") as file:
+        file.write(INCBIN.replace("- 48;", '- 48\n#if __has_include("more.h")\n+ 10\n#endif\n;'))
+    seen = []
+    for name, text in [("w.bin", "1"), ("w.bin", "2"), ("w.bin", "1"), ("more.h", "")]:
+        Path(name).write_text(text)
+        with load_keeper(exports=["keep", "f"]) as module:
+            seen.append((module.f(), module.identity.enclave))
+    assert [value for value, _ in seen] == [1, 2, 1, 11]
+    assert seen[0] == seen[2]

@@ -135,7 +135,8 @@ def test_a_capture_holds_the_objects_and_response_files_of_its_flags(project):
 
 
 def test_a_capture_reads_nothing_outside_unless_it_is_trusted(project):
-    launch = captured(project, "#define S(x) #x\n#include S({mine}/value.h)" + RETURNS)
+    source = "#define S(x) #x\n#define T(x) S(x)\n#include T(NAME)" + RETURNS
+    launch = captured(project, source, flags=[f"-DNAME={project.directory}/mine/value.h"])
     project.write("mine/value.h", "#define VALUE 7")
     verdict = launch.replay()
     assert not verdict.ok and "Permission denied: a capture's sources may read only" in verdict.message

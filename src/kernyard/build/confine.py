@@ -44,7 +44,7 @@ _HARMLESS = re.compile(
 _RULES = {
     "project": "a source for this target may read only the system's files, those in its own folder "
     "and below, and headers and sources by a relative path",
-    "candidate": "a candidate may read only its own files, the headers beside and below them, "
+    "candidate": "a candidate can read only its own files, the headers beside and below them, "
     "and those under -I",
     "capture": "a capture's sources may read only the capture and the system's files",
 }
@@ -76,12 +76,7 @@ def require_confinement() -> None:
 def vet_includes(request: Request, known: Iterable[str] = ()) -> list[str]:
     """As looked_for, for a compiler that cannot be confined. Raises BuildError for a forbidden file."""
     guard = for_request(native_toolchain(), request, None).guard
-
-    def require(path: str) -> bool:
-        if isinstance(guard, _Confiner) and not guard.may_include(path):
-            raise guard.refusal(os.path.realpath(path))
-        return True
-
+    require = guard.require if isinstance(guard, _Confiner) else lambda _: True
     return [*filter(require, known), *looked_for(request, require)]
 
 
@@ -92,9 +87,9 @@ class _Confiner:
         self._request, self._rules = request, rules
         self._is_project = rules.of == "project"
         self._excluded = () if self._is_project else (*rules.hidden, os.path.realpath(cache.root()))
-        files = request.named_files()
-        folders = []
-        if rules.of != "capture":
+        files, folders = [], []
+        if rules.of != "capture":  # whose options are a stranger's
+            files += request.named_files()
             folders += [*request.header_directories(), *request.directories_after("-L", "-B")]
             folders += [
                 path for name in _PATH_VARIABLES for path in os.environ.get(name, "").split(":") if path
@@ -130,6 +125,12 @@ class _Confiner:
     def may_include(self, path: str) -> bool:
         return self._may_include(path, os.path.realpath(path))
 
+    def require(self, path: str) -> bool:
+        """As may_include, but it raises BuildError in place of returning False."""
+        if not self.may_include(path):
+            raise self._refusal(os.path.realpath(path))
+        return True
+
     def _may_include(self, path: str, real: str, is_relative: bool = False) -> bool:
         if self._rules.of == "trusted":
             return real in self._rules.readable or not is_within_any(real, self._rules.hidden)
@@ -149,8 +150,10 @@ class _Confiner:
         if self._rules.of == "trusted":
             done = toolchain.start(command)
             for each in done.accesses:
-                if each.kind == "r" and each.is_file and not self.may_include(each.real):
-                    raise self.refusal(each.real)
+                if each.kind == "r" and each.is_file:
+                    self.require(each.real)
+            if not done.is_complete:
+                list(looked_for(self._request, self.require))
             return done
         named = list(self._piecemeal(_named_paths(command, self._request.working_directory)))
         output = [
@@ -185,7 +188,7 @@ class _Confiner:
                     continue
                 if not self._may_include(each.path, each.real, each.is_relative):
                     if not self._is_compilers(each, toolchain):
-                        raise self.refusal(each.real)
+                        raise self._refusal(each.real)
                     self._lent.add(each.real)
                     self._granted.update(list(self._piecemeal(toolchain.installation.further)))
                 is_again |= done.was_confined and each.kind in "rx"
@@ -212,10 +215,10 @@ class _Confiner:
             return True
         return False
 
-    def refusal(self, real: str) -> BuildError:
+    def _refusal(self, real: str) -> BuildError:
         if is_within_any(real, self._rules.hidden):
             return BuildError(
-                f"{real}: Permission denied: it holds the reference, which a candidate may not read"
+                f"{real}: Permission denied: it holds the reference, and a candidate can read only its own files"
             )
         advice = ""
         if self._rules.of == "capture":

@@ -8,7 +8,7 @@ import os
 import struct
 from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from kernyard.build import cache
@@ -150,7 +150,8 @@ def _may_note(path: str, toolchain: Toolchain) -> bool:
 
 def watch_by_text(request: Request, toolchain: Toolchain, watched: Watched) -> None:
     """Where the compiler could not be watched, a capture and a kept enclave still need the user's files."""
-    for path in (*request.files_in_flags(), *looked_for(request, lambda path: _may_note(path, toolchain))):
+    may_note = partial(_may_note, toolchain=toolchain)
+    for path in (*filter(may_note, request.files_in_flags()), *looked_for(request, may_note)):
         watched.add(path)
     if request.directory is None and not all(map(is_code, watched.digests)):
         watched.directory = request.working_directory

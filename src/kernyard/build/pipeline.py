@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 from kernyard.build import cache
 from kernyard.build.entries import cached
-from kernyard.build.entries import progress as progress
 from kernyard.build.image import Image, read_image, write_manifest
 from kernyard.build.request import Request
 from kernyard.build.toolchain import Toolchain, processor_for

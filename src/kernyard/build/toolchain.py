@@ -91,7 +91,8 @@ class Toolchain:
     def identity(self) -> object:
         """All that the output depends on besides the request and the files that the commands use."""
         names = [name for name in _VARIABLES if not self.is_sealed and (name != "PATH" or not self.is_zig)]
-        commands = [(each.c, each.cxx, each.flags) for each in (self, self.fallback) if each]
+        commands: list[object] = [(each.c, each.cxx, each.flags) for each in (self, self.fallback) if each]
+        commands += [os.path.abspath(x) for x in (*self.c[:1], *self.cxx[:1]) if "/" in x and x[0] != "/"]
         return (
             commands,
             processor_for((*self.c[1:], *self.flags)),

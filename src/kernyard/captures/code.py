@@ -256,7 +256,6 @@ def _request_of(launch: StoredLaunch, is_trusted: bool) -> Request:
         files,
         signatures=next(iter(paths("signatures")), None),
         exports=texts("exports") or None,
-        libraries=[*paths("linked"), *texts("libraries")] if build else [],
         include=[os.path.join(folder, name) for name in searched],
         define={name: value if equals else None for name, equals, value in macros},
         flags=[*map(relocated, texts("flags")), *search],
@@ -265,6 +264,7 @@ def _request_of(launch: StoredLaunch, is_trusted: bool) -> Request:
     request = replace(
         request,
         signatures=relocated(expect(build.get("signatures") or "", str, "signatures")) or None,
+        libraries=(*paths("linked"), *texts("libraries")) if build else (),
         needed=tuple(paths("needed")),
         confinement=Confinement("trusted")
         if is_trusted
