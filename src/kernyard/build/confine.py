@@ -218,7 +218,8 @@ class _Confiner:
     def _refusal(self, real: str) -> BuildError:
         if is_within_any(real, self._rules.hidden):
             return BuildError(
-                f"{real}: Permission denied: it holds the reference, and a candidate can read only its own files"
+                f"{real}: Permission denied: it holds the reference, "
+                "and a candidate can read only its own files"
             )
         advice = ""
         if self._rules.of == "capture":

@@ -50,16 +50,15 @@ def run(
     launcher = _program(compilers)
     with ExitStack() as stack:
         try:
-            # Unlike pipes, files fall under the limit on size. One in memory runs despite a noexec cache.
-            program, log, output, errors = (stack.enter_context(_memory_file()) for _ in range(4))
-            program.write(launcher)
-            program.flush()
-            runnable = stack.enter_context(open(f"/proc/self/fd/{program.fileno()}", "rb")).fileno()
-            program.close()
+            # Unlike pipes, files fall under the limit on size.
+            log, output, errors = (stack.enter_context(_memory_file()) for _ in range(3))
+            passed = [log.fileno()]
+            if os.statvfs(launcher).f_flag & os.ST_NOEXEC:  # which is no obstacle to a board
+                passed.append(stack.enter_context(_copy_in_memory(launcher)).fileno())
+                launcher = f"/proc/self/fd/{passed[-1]}"
             process = subprocess.Popen(
-                ["kernyard-launcher", str(log.fileno()), *words, "--", *command],
-                executable=f"/proc/self/fd/{runnable}",
-                pass_fds=(runnable, log.fileno()),
+                [launcher, str(log.fileno()), *words, "--", *command],
+                pass_fds=passed,
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=errors,
@@ -91,6 +90,13 @@ def _memory_file() -> BinaryIO:
     return open(descriptor, "r+b")
 
 
+def _copy_in_memory(path: str) -> BinaryIO:
+    """Open only for reading, or Linux would not run it."""
+    with open(path, "rb") as file, _memory_file() as copy:
+        copy.write(file.read())
+        return open(f"/proc/self/fd/{copy.fileno()}", "rb")
+
+
 def _wait(process: subprocess.Popen[bytes]) -> None:
     """Under limits it leads a group, of which nothing may be left."""
     try:
@@ -116,7 +122,7 @@ def _parse(log: bytes) -> tuple[list[Access], set[str]]:
     return accesses, marks
 
 
-def _program(compilers: Callable[[], Sequence[Sequence[str]]]) -> bytes:
+def _program(compilers: Callable[[], Sequence[Sequence[str]]]) -> str:
     def make(directory: str, _: Watched) -> None:
         source, said = os.path.join(cache.NATIVE, "build", "confined.c"), []
         with cache.work_directory() as work:
@@ -135,5 +141,4 @@ def _program(compilers: Callable[[], Sequence[Sequence[str]]]) -> bytes:
         raise BuildError(f"cannot build kernyard's launcher: {said[0] if said else 'there is no C compiler'}")
 
     system = os.uname().machine, platform.libc_ver()  # machines may share a home directory
-    with open(os.path.join(cached(("launcher", system), make, is_own=True), "launcher"), "rb") as file:
-        return file.read()
+    return os.path.join(cached(("launcher", system), make, is_own=True), "launcher")
