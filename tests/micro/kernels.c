@@ -29,10 +29,10 @@ void print_at(uintptr_t address) {
 static const int constant = 1;
 void write_constant(void) { *(volatile int *)&constant = 2; /* overwrites */ }
 
-int recurse(int depth) {
-    volatile int frame[32] = {depth};
-    return depth < 0 ? 0 : recurse(depth + 1) + frame[0];
-} /* recurses */
+int recurse(int depth) {                                  /* recurses */
+    volatile int frame[32] = {depth};                     /* recurses */
+    return depth < 0 ? 0 : recurse(depth + 1) + frame[0]; /* recurses */
+}
 
 void poke(int n, const int32_t first[n], int32_t second[n], int32_t third[n], int index) {
     ((volatile int32_t *)second)[index] = first[0] + third[0]; /* pokes */

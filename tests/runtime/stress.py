@@ -211,6 +211,9 @@ def run(sites, number, seed, count, counts):
 def main(operations, seed=1, *specs):
     faulthandler.enable()
     warnings.simplefilter("error")
+    warnings.simplefilter(
+        "ignore", ResourceWarning
+    )  # an interrupt may leave a file for the collector to close
     sys.unraisablehook = lambda e: e.exc_type is KeyboardInterrupt or sys.__unraisablehook__(e)
     signal.signal(signal.SIGALRM, signal.default_int_handler)
     sys.setswitchinterval(2e-5)

@@ -15,7 +15,8 @@ from kernyard.runtime.decode import ValueReader, as_bytes, decode_text
 from kernyard.runtime.loaded import LoadedModule
 from kernyard.runtime.marshal import Marshal, read_reference
 from kernyard.runtime.operands import measure
-from kernyard.runtime.scalars import dtype_of, excess_of
+from kernyard.runtime.scalars import dtype_of
+from kernyard.signature.limits import excess_of
 from kernyard.signature.model import SLOT_BYTES, ArrayType, PointerType, Signature, StructType, Type, Void
 from kernyard.signature.rules import READS, STRING, WRITES, PointerRule, pointer_rules
 

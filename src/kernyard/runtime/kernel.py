@@ -163,7 +163,11 @@ class Kernel(_native.Caller):
         job: Callable[[], Cost] = run
         for interceptor in reversed(interceptors):
             job = partial(interceptor, self, binding, job)
-        return job
+        return partial(self._holding, job) if interceptors else job
+
+    def _holding(self, job: Callable[[], Cost]) -> Cost:
+        with self._loaded.lifetime.hold():  # an interceptor may read the result after the launch
+            return job()
 
     def _run(self, launch: RawLaunch, holders: Sequence[object], finish: Callable[[], Any]) -> Cost:
         loaded = self._loaded

@@ -59,6 +59,11 @@ class LoadedModule(_native.Route):
         """Rises when a call that this thread makes runs an import."""
         return self._import_counts[threading.get_ident()] + self._import_counts[0]
 
+    def symbol(self, number: int) -> int:
+        """The address of an entry of the image's table."""
+        with self.lifetime.hold():
+            return self.instance.symbol(number)
+
     def load(self) -> None:
         if self._user:
             return

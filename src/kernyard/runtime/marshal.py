@@ -22,9 +22,10 @@ from kernyard.runtime.decode import ValueReader
 from kernyard.runtime.handles import Buffer, Handle, Memory, bytes_of
 from kernyard.runtime.loaded import LoadedModule
 from kernyard.runtime.operands import Operand, Orders, check_extents, encode_text, make_operand, measure
-from kernyard.runtime.scalars import describe, encode_scalar, excess_of, type_name
+from kernyard.runtime.scalars import describe, encode_scalar, type_name
 from kernyard.signature import extent as extents
 from kernyard.signature.extent import Extent
+from kernyard.signature.limits import excess_of
 from kernyard.signature.model import (
     MAX_NESTING,
     ArrayType,
@@ -271,7 +272,7 @@ class Marshal:
 
     def _lease(self, type_: Signature, function: Callable[..., Any], path: str) -> Lease:
         try:
-            lease = self._module.callbacks.lease(type_, function, self._module.instance.symbol)
+            lease = self._module.callbacks.lease(type_, function, self._module.symbol)
         except ArgumentError as error:
             raise ArgumentError(f"{path} {error}") from None
         self.holders.append(lease)

@@ -11,8 +11,8 @@ from kernyard.runtime.handles import Memory
 from kernyard.runtime.kernel import Kernel
 from kernyard.runtime.lifetime import Claim
 from kernyard.runtime.loaded import LoadedModule
-from kernyard.runtime.scalars import excess_of
 from kernyard.runtime.structs import Globals, Storage, Struct
+from kernyard.signature.limits import excess_of
 
 if TYPE_CHECKING:
     from kernyard.runtime.target import Target

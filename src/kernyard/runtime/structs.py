@@ -17,8 +17,9 @@ from kernyard.runtime.handles import Handle, Memory, Pointer
 from kernyard.runtime.lifetime import bookkeeping
 from kernyard.runtime.loaded import LoadedModule
 from kernyard.runtime.marshal import Marshal
-from kernyard.runtime.scalars import excess_of, type_key, type_name
+from kernyard.runtime.scalars import type_key, type_name
 from kernyard.runtime.unions import needs_bytes
+from kernyard.signature.limits import excess_of
 from kernyard.signature.model import Field, PointerType, StructType, Type, Unsupported, pointers_in
 
 
@@ -210,11 +211,7 @@ class Globals(Mapping[str, Any]):
             raise ArgumentError(f"{name} cannot be read or set: it is {variable.type.reason}")
         if excess := excess_of(variable.type):
             raise ArgumentError(f"{name} cannot be read or set: it is {excess}")
-        lifetime = module.lifetime
-        with lifetime.hold():
-            memory = Memory(
-                module.session, lifetime, module.instance.symbol(number), variable.type.size, None
-            )
+        memory = Memory(module.session, module.lifetime, module.symbol(number), variable.type.size, None)
         return Storage(module, memory, module.kept, name), variable.type, variable.const
 
     def __getitem__(self, name: str) -> Any:

@@ -10,6 +10,7 @@
 
 #include "../hosted/linux.h"
 #include "agent.h"
+#include "residue.h"
 
 enum { SHORTEST_SLEEP = 50 * 1000, LONGEST_SLEEP = 20 * 1000 * 1000 }; /* in nanoseconds */
 enum { DISCARDED_ABOVE_BYTES = 256 << 20, OUTPUT_PIECES = 4 };
@@ -100,6 +101,7 @@ static uint64_t on_wait(ky_channel *unused, int has_slept) {
 void ky_relay_start(const ky_packet *packet) {
     ky_wire_read(&most_output, sizeof most_output);
     end_worker();
+    ky_clear_residue();
     ky_supervisor_start(&ky_remote, packet->a, (uint32_t)packet->b, (uint32_t)(packet->b >> 32));
     if ((is_running = !ky_remote.started.error)) {
         ky_shared *shared = (ky_shared *)ky_remote.zones[KY_ARENA_ZONE];

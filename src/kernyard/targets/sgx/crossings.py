@@ -14,6 +14,7 @@ from kernyard.build.table import Generator
 from kernyard.errors import BuildError
 from kernyard.signature import extent as extents
 from kernyard.signature import rules
+from kernyard.signature.limits import excess_of
 from kernyard.signature.model import (
     SLOT_BYTES,
     ArrayType,
@@ -74,6 +75,9 @@ def _problems(signature: Signature, is_export: bool) -> Iterator[str]:
 
 
 def _value_problems(type_: Type, leaves: bool) -> Iterator[str]:
+    if excess := excess_of(type_):
+        yield f"is {excess}"
+        return
     match type_:
         case PointerType():
             yield "holds a pointer; make that a parameter of its own, with an extent"
