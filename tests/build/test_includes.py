@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from kernyard.build.includes import inputs_of
+from kernyard.build.includes import inputs_of, with_names_replaced
 from kernyard.build.request import make_request
 
 NAMING = {
@@ -32,3 +32,8 @@ def test_the_inputs_of_a_build_are_known_before_it(project, monkeypatch, case):
         project.write(name, files.get(name, ""))
     found = inputs_of(make_request("k.c", include=["inc"], **options))
     assert set(map(os.path.relpath, found)) == {"k.c", *expected}
+
+
+def test_only_names_that_are_sought_beside_the_source_are_replaced():
+    text = b'#if __has_include("%s")\n# include "%s"\n#include <a.h>\n.incbin "a.h"\nputs("a.h");'
+    assert with_names_replaced(text % (b"a.h", b"b.h"), "up/{}".format) == text % (b"up/a.h", b"up/b.h")

@@ -75,6 +75,18 @@ def looked_for(request: Request, may_read: Callable[[str], bool] = lambda _: Tru
                 pending.append(path)
 
 
+def with_names_replaced(text: bytes, new_name: Callable[[str], str]) -> bytes:
+    """A source with other names between the quotes of its `#include`, `#embed` and `__has_include`."""
+
+    def replaced(found: re.Match[bytes]) -> bytes:
+        if not found[2] or found[1].startswith(b"."):  # the assembler does not look beside the source
+            return found[0]
+        before, after = text[found.start() : found.start(2)], text[found.end(2) : found.end()]
+        return before + os.fsencode(new_name(os.fsdecode(found[2]))) + after
+
+    return _DIRECTIVE.sub(replaced, text)
+
+
 def _is_in(folder: str, name: bytes) -> bool:
     return os.path.isfile(os.path.join(folder, os.fsdecode(name)))
 
