@@ -107,6 +107,7 @@ class Resolver:
         shared = [binary for binary in given if binary.is_shared]
         self._given = {os.path.basename(binary.path): binary.path for binary in shared}
         self._given |= {name: binary.path for binary in shared if (name := binary.members[0].soname)}
+        self._given |= {os.path.basename(path): path for path in request.needed}
         self._toolchain, self._watched = toolchain, watched
         self._directories = search_directories(request, toolchain)
         self._by_file: dict[str, Library] = {}
@@ -149,8 +150,8 @@ class Resolver:
         return library
 
     def _candidates(self, name: str, search: Sequence[str], beside: Sequence[str]) -> Iterator[str]:
-        if name in self._given:
-            yield self._given[name]
+        if given := self._given.get(os.path.basename(name)):
+            yield given
         if "/" in name:
             yield os.path.abspath(name)
         yield from (os.path.join(directory, name) for directory in (*search, *self._directories))
