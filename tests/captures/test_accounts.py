@@ -61,6 +61,37 @@ def test_a_program_that_is_started_as_another_user_is_seen(hooked):
     assert (done.status, report["errors"]) == (1, ["1 of 1 launch of fegetround could not be captured"])
 
 
+@pytest.mark.parametrize(
+    "start",
+    [
+        "subprocess.run(words, env={})",
+        "subprocess.run(['env', '-i', *words])",
+        "os.waitpid(os.posix_spawn(words[0], words, {'A': '1'}), 0)",
+        "os.environ.clear(); os.execv(words[0], words)",
+        "os.execve(os.open(words[0], os.O_RDONLY), words, {})",
+        "ctypes.CDLL(None).execle(*map(os.fsencode, words[:1] + words), None, None)",
+    ],
+)
+def test_a_child_with_an_environment_of_its_own_is_still_judged(hooked, built, start):
+    script = f"import ctypes, os, subprocess, sys; words = sys.argv[1:]; {start}"
+    program = [sys.executable, "-c", script, built / "program", "loop", "2"]
+    done, report = hooked(*SWAP, "-DSTAND_IN=1", program=program)
+    assert (done.status, report["kernels"][0]["differing"]) == (1, 2)
+
+
+def test_a_signature_that_the_library_contradicts_fails_the_command(hooked, project):
+    project.compile("libwide.so", "int low(long x) { return x; }", "-g")
+    program = [sys.executable, "-c", f"import ctypes; ctypes.CDLL('{project.directory}/libwide.so').low(1)"]
+    done, report = hooked("capture", "-k", "low", "-o", "cap", program=program, signature="int low(int x);")
+    assert done.status == 1 and "x has another type" in report["errors"][0]
+
+
+def test_a_watched_program_can_build_for_the_sandbox(hooked):
+    source = f"int f(void) {{ return 7; }} // {os.urandom(8).hex()}".encode()
+    script = f"import kernyard; print(kernyard.load({source}, 'sandbox').f())"
+    assert hooked("trace", program=[sys.executable, "-c", script])[0].out == "7\n"
+
+
 def test_a_child_that_outlives_the_program_is_waited_for(hooked, built):
     script = '"$0" loop 1; (sleep 0.2; "$0" loop 2) &'
     done, report = hooked(*SWAP, "-DSTAND_IN=0", program=["sh", "-c", script, built / "program"])

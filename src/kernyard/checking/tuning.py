@@ -15,6 +15,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from kernyard.build.includes import with_names_replaced
 from kernyard.build.parts import Parts
 from kernyard.build.pipeline import build
 from kernyard.build.request import LANGUAGES
@@ -185,15 +186,8 @@ def _source(bundle: Bundle, directory: str) -> bytes:
     if isinstance(file := request.files[0], bytes):
         return head + file
 
-    def moved(match: re.Match[bytes]) -> bytes:
-        places = (os.path.dirname(file), *request.include)
-        paths = (os.path.normpath(os.path.join(place, os.fsdecode(match[2]))) for place in places)
-        path = next((path for path in paths if path in bundle.contents), None)
-        return (
-            match[0]
-            if path is None
-            else b'%s"%s"' % (match[1], os.fsencode(os.path.relpath(path, directory)))
-        )
+    def moved(name: str) -> str:
+        paths = (os.path.normpath(os.path.join(x, name)) for x in (os.path.dirname(file), *request.include))
+        return next((os.path.relpath(path, directory) for path in paths if path in bundle.contents), name)
 
-    text = bundle.contents[file].removeprefix(b"\xef\xbb\xbf")
-    return head + re.sub(rb'(#[ \t]*include[ \t]*)"([^"\n]+)"', moved, text)
+    return head + with_names_replaced(bundle.contents[file].removeprefix(b"\xef\xbb\xbf"), moved)

@@ -34,7 +34,10 @@ from kernyard.verdicts.replacements import names_of
 
 _HOOK_SOURCES = [
     "intercept/entry.S",
-    *(f"intercept/{name}.c" for name in ("audit", "blocks", "launch", "snapshot", "swap", "tvm", "verify")),
+    *(
+        f"intercept/{name}.c"
+        for name in ("audit", "blocks", "children", "launch", "snapshot", "swap", "tvm", "verify")
+    ),
 ]
 _GUEST_SOURCES = ["intercept/guest.c", "core/core.c", "core/group.c", "hosted/loader.c", "hosted/threads.c"]
 
@@ -88,6 +91,7 @@ class _FunctionHooks(Hooks):
                 self.refusals[name] = Refusal(problem, is_chosen=True)
             else:
                 symbols[name] = KnownFunction(signature)
+        self._declared = declared if request.mode != "trace" else {}
         self._known = {name for name, known in symbols.items() if known}
         tables = cache.store(generate_tables(symbols, self._stand_ins.for_tvm).encode(), ".c")
         self.libraries["LD_AUDIT"] = build_library("hooks", [*RUN_SOURCES, *_HOOK_SOURCES, tables], RUN_FLAGS)
@@ -119,12 +123,26 @@ class _FunctionHooks(Hooks):
                 f"{path} is linked with -Bsymbolic, so its calls of its own functions are not seen"
             )
         if summary.kernels:
+            summary.errors += self._contradictions(summary)
             return
         summary.unmatched += self._why_nothing(summary)
         if self._request.matcher.patterns:
             names_seen = summary.notes.setdefault("name", {})
             for elf in _readable(summary.notes.get("library", ())):
                 names_seen.update(elf.symbols().functions)
+
+    def _contradictions(self, summary: RunSummary) -> Iterator[str]:
+        """Only the run shows which library has a declared function."""
+        launched = self._declared.keys() & {tally.name for tally in summary.kernels}
+        paths = [*summary.notes.get("watched", ()), *summary.notes.get("symbolic", ())]
+        for elf in _readable(paths if launched else ()):
+            from kernyard.build.declarations import read_debug_information  # brings in the parsers
+            from kernyard.build.exports import MAX_DEBUG_BYTES
+            from kernyard.signature.agreement import contradiction
+
+            for name, defined in read_debug_information(elf, launched, (), MAX_DEBUG_BYTES).functions.items():
+                if reason := contradiction(self._declared[name], defined):
+                    yield f"--signature does not match the debug information of {elf.name}, {defined.text}: {reason}"
 
     def _why_nothing(self, summary: RunSummary) -> Iterator[str]:
         matcher, program = self._request.matcher, self._program

@@ -17,6 +17,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 from kernyard import files
+from kernyard.build import cache
 from kernyard.build.includes import inputs_of
 from kernyard.build.request import make_request
 from kernyard.captures import store
@@ -128,12 +129,17 @@ class _Run:
             "rtol": rtol,
             "atol": atol,
         }
-        environment = {**os.environ, processes.RUN_VARIABLE: self._directory}
+        ours = {processes.RUN_VARIABLE: self._directory}
         for each in self._hooks:
             settings.update(each.settings)
             placed = {variable: self._place(library) for variable, library in each.libraries.items()}
             for variable, entry in {**placed, **each.entries}.items():
-                environment[variable] = ":".join(filter(None, (entry, environment.get(variable))))
+                ours[variable] = ":".join(filter(None, (entry, ours.get(variable))))
+        settings["inherited"] = [f"{variable}={value}" for variable, value in ours.items()]
+        settings["own_programs"] = os.path.join(cache.root(), "")
+        environment = dict(os.environ)
+        for variable, value in ours.items():
+            environment[variable] = ":".join(filter(None, (value, environment.get(variable))))
         lines = (
             os.fsencode(f"{'' if number else key}={item}\0")
             for key, value in settings.items()

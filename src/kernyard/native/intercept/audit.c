@@ -18,6 +18,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "children.h"
 #include "hook.h"
 
 #define EXPORTED __attribute__((visibility("default")))
@@ -224,6 +225,35 @@ static int redirect(ky_library *library, const selection *wanted, ElfW(Sym) * sy
     return mprotect(start, size, protection) == 0;
 }
 
+/* The program's own copy of `environ`, if it has one, comes before the C library's. */
+static void follow_children(const struct link_map *map) {
+    enum { OLD_VERSION = 0x8000 };
+    int is_libc = starts_with(base_name(map->l_name), "libc.so");
+    ElfW(Sym) *symbols = dynamic_address(map, DT_SYMTAB);
+    const char *strings = dynamic_address(map, DT_STRTAB);
+    const ElfW(Half) *versions = dynamic_address(map, DT_VERSYM);
+    if ((*map->l_name && !is_libc) || !symbols || !strings) return;
+    size_t count = count_symbols(map);
+    ky_library file = {.map = map};
+    if (is_libc) map_contents(&file, map->l_name);
+    int protection = protection_at(&file, symbols);
+    if (file.contents) munmap((void *)file.contents, file.size);
+    char *start = (char *)((uintptr_t)symbols & -(uintptr_t)getpagesize());
+    size_t size = (size_t)((char *)(symbols + count) - start);
+    int can_change = protection >= 0 && !mprotect(start, size, PROT_READ | PROT_WRITE);
+    for (size_t i = 0; i < count; i++) {
+        const char *name = strings + symbols[i].st_name;
+        uintptr_t address = map->l_addr + symbols[i].st_value, ours;
+        if (symbols[i].st_shndx == SHN_UNDEF || (versions && versions[i] & OLD_VERSION)) continue;
+        if (!ky_program_environment && (!strcmp(name, "__environ") || !strcmp(name, "environ")))
+            ky_program_environment = (char ***)address;
+        if (can_change && (strstr(name, "exec") || starts_with(name, "posix_spawn")) &&
+            (ours = ky_replace_starter(name, address)))
+            symbols[i].st_value = ours - map->l_addr;
+    }
+    if (can_change) mprotect(start, size, protection);
+}
+
 /* The dynamic loader's interface */
 
 EXPORTED unsigned la_version(unsigned version) {
@@ -232,10 +262,10 @@ EXPORTED unsigned la_version(unsigned version) {
 }
 
 EXPORTED unsigned la_objopen(struct link_map *map, Lmid_t space, uintptr_t *cookie) {
-    (void)space;
     *cookie = 0;
     if (ky_run.mode == KY_OFF || !map->l_ld) return 0;
     uselocale(LC_GLOBAL_LOCALE); /* fnmatch needs this thread's tables of our libc */
+    if (space == LM_ID_BASE) follow_children(map);
     if (!*map->l_name || matches_any("untouched", map->l_name)) return 0;
     if (ky_is_inside && matches_any("own", map->l_name)) return 0; /* a replacement is being loaded */
     ky_run_note("library", "%s", map->l_name);

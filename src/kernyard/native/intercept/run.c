@@ -68,9 +68,14 @@ uint64_t ky_run_number(const char *key) {
 }
 
 /* A list's later items are settings with an empty key. */
+const char *ky_run_next_item(const char *item) {
+    const char *at = item + strlen(item) + 1;
+    return at < settings_end && *at == '=' ? at + 1 : NULL;
+}
+
 int ky_run_any_matches(const char *setting, const char *name) {
-    for (const char *at = setting ? setting - 1 : settings_end; at < settings_end && *at == '='; at += strlen(at) + 1)
-        if (ky_match_name(at + 1, name)) return 1;
+    for (const char *item = setting; item; item = ky_run_next_item(item))
+        if (ky_match_name(item, name)) return 1;
     return 0;
 }
 

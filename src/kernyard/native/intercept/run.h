@@ -62,6 +62,8 @@ KY_HIDDEN ky_mode ky_run_open(void);
 
 /* A value of Hooks.settings, or NULL. Of a list it is the first item. */
 KY_HIDDEN const char *ky_run_setting(const char *key);
+/* The item of a list that follows this one, or NULL. */
+KY_HIDDEN const char *ky_run_next_item(const char *item);
 KY_HIDDEN uint64_t ky_run_number(const char *key);
 /* Whether any of a setting's shell patterns matches. Too slow for every launch: remember the answer. */
 KY_HIDDEN int ky_run_any_matches(const char *setting, const char *name);
