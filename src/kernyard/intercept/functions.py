@@ -142,7 +142,7 @@ class _FunctionHooks(Hooks):
 
             for name, defined in read_debug_information(elf, launched, (), MAX_DEBUG_BYTES).functions.items():
                 if reason := contradiction(self._declared[name], defined):
-                    yield f"--signature does not match the debug information of {elf.name}, {defined.text}: {reason}"
+                    yield f"--signature does not match {defined.text} of {elf.name}: {reason}"
 
     def _why_nothing(self, summary: RunSummary) -> Iterator[str]:
         matcher, program = self._request.matcher, self._program
