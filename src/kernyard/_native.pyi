@@ -14,6 +14,7 @@ _Result = TypeVar("_Result")
 def set_intercepting(is_on: bool, /) -> None:
     """While on, every call goes through Python."""
 
+def address_of(array: NDArray[Any], /) -> int: ...
 def float_mode() -> int:
     """How this thread rounds and flushes, as native/core/float_mode.h numbers it. 0 is the default."""
 
@@ -216,7 +217,7 @@ class StreamPort(Port):
 class Gate:
     """A fair, re-entrant lock on a target, which C takes and gives back. Unless exclusive, it admits all.
 
-    It needs the methods _wait_for_queue, _wait_for_turn, _prepare and notice from its subclass.
+    It needs the methods __enter__, _wait_for_queue, _wait_for_turn, _prepare and notice from its subclass.
     """
 
     is_exclusive: bool
@@ -238,9 +239,13 @@ class Gate:
     def queued(self) -> list[Any]:
         """While this has items, a use waits for the queue first."""
 
-    def __enter__(self) -> Any:
-        """Takes the gate, and gives what `_prepare` does."""
+    def _enter(self) -> None:
+        """Takes the gate and calls `_prepare`. If that fails, it gives the gate back."""
 
+    def _leave_above(self, depth: int, /) -> None:
+        """Gives the gate back once, if this thread has it deeper than that."""
+
+    def __enter__(self) -> object: ...
     def __exit__(self, *exception: object) -> None:
         """Calls `notice`, and gives the gate back."""
 

@@ -2,7 +2,7 @@
 
 import sys
 from contextlib import suppress
-from itertools import count
+from itertools import count, cycle
 from pathlib import Path
 
 import numpy as np
@@ -56,9 +56,10 @@ def test_the_target_works_after_an_interrupt_at_any_point(spec, stride, step):
         step = lambda m: m.primes().read(4)  # noqa: E731
     with ky.load(SOURCE, spec, imports={"outside": lambda x: module.echo(x)}) as module:
         step(module)
-        for point in count(0, stride):
+        for order, point in zip(cycle((1, -1)), count(0, stride), strict=False):
             if not is_interrupted(step, module, point):
                 break
-            assert (module.echo(point), module.ask.submit(point).result(30)) == (point, point + 1)
+            uses = [lambda: module.echo(1), lambda: module.ask.submit(0).result(30)]
+            assert [use() for use in uses[::order]] == [1, 1]
             assert module.twice(x=module.target.array(np.int32([point]))).tolist() == [2 * point]
     assert point > 20

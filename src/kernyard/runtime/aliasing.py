@@ -38,9 +38,10 @@ def _share(a: NDArray[Any], b: NDArray[Any]) -> bool:
         return True
 
 
-def find_hidden_overlap(arrays: Iterable[Borrowed]) -> tuple[Borrowed, Borrowed] | None:
+def find_hidden_overlap(arrays: Sequence[Borrowed]) -> tuple[Borrowed, Borrowed] | None:
     """The first of the pair is one that is copied."""
-    for group in overlapping((x for x in arrays if x.array.size), lambda x: byte_bounds(x.array)):
+    groups = overlapping((x for x in arrays if x.array.size), lambda x: byte_bounds(x.array))
+    for group in groups if len(arrays) > _MOST_PAIRED else [arrays]:
         pairs: Iterable[tuple[Borrowed, Borrowed]] = combinations(group, 2)
         if len(group) > _MOST_PAIRED:
             suspect = _find_suspect(group)

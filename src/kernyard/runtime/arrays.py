@@ -15,6 +15,8 @@ from kernyard.signature.model import Scalar, StructType, Type
 
 VECTOR_ALIGNMENT = 64
 
+address_of = _native.address_of
+
 
 class _Bfloat16Tensor:
     """Offers a DLPack tensor to NumPy, as uint16 if it is bfloat16."""
@@ -75,10 +77,6 @@ def aligned_zeros(size: int, alignment: int = VECTOR_ALIGNMENT) -> NDArray[np.ui
     padded = np.zeros(size + alignment, np.uint8)
     start = -address_of(padded) % alignment
     return np.ndarray((size,), np.uint8, padded, start)
-
-
-def address_of(array: NDArray[Any]) -> int:
-    return int(array.__array_interface__["data"][0])
 
 
 def require_room(size: int, limit: int, path: str) -> None:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import gc
-import threading
 import weakref
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -12,6 +11,7 @@ from typing import Any
 
 from kernyard.build.interface import Interface
 from kernyard.errors import ArgumentError
+from kernyard.runtime.waits import SafeLock
 from kernyard.signature.model import Signature
 
 
@@ -28,13 +28,13 @@ class CallbackEntries:
         self._interface = interface
         self._leases: dict[int, weakref.ref[Lease]] = {}
         self._turns = count()
-        self._lock = threading.RLock()
+        self._lock = SafeLock()
 
     def leased(self, entry: int) -> Lease | None:
         return weak() if (weak := self._leases.get(entry)) else None
 
     def after_fork(self) -> None:
-        self._lock = threading.RLock()
+        self._lock = SafeLock()
 
     def lease(self, type_: Signature, function: Callable[..., Any], symbol: Callable[[int], int]) -> Lease:
         entries = [i for i, t in enumerate(self._interface.callback_entries) if t.text == type_.text]

@@ -7,9 +7,7 @@ lock only for callbacks and the like. Until then the queue changes their state d
 
 from __future__ import annotations
 
-import _thread
 import os
-import threading
 import weakref
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future
@@ -18,8 +16,9 @@ from contextlib import suppress
 from typing import Any, NoReturn, Protocol
 
 from kernyard.errors import TargetError
+from kernyard.runtime.waits import SafeLock
 
-_lock = threading.RLock()  # a future becomes watched either before a direct change, or after it
+_lock = SafeLock()  # a future becomes watched either before a direct change, or after it
 
 
 class _Queue(Protocol):
@@ -35,8 +34,8 @@ def _refuse_to_wait() -> NoReturn:
     )
 
 
-class _Guard(_thread.RLock):  # type: ignore[misc]
-    """What Future needs of a Condition. C takes and releases it."""
+class _Guard(SafeLock):
+    """What Future needs of a Condition."""
 
     notify_all: Callable[[], None]
 
@@ -130,7 +129,7 @@ def finish(futures: Sequence[LaunchFuture], results: Sequence[Any]) -> None:
 
 def _after_fork() -> None:
     global _lock
-    _lock = threading.RLock()
+    _lock = SafeLock()
 
 
 os.register_at_fork(after_in_child=_after_fork)

@@ -97,7 +97,7 @@ class Handle(_native.Handle):
 
 def hold_all(lifetime: Lifetime, holders: Iterable[object]) -> Hold:
     """Holds a module's lifetime and those of the handles among `holders`, which must still be alive."""
-    hold = lifetime.hold()
+    hold = Hold((lifetime.epoch,))
     for holder in holders:
         if isinstance(holder, Handle):
             hold.append(holder._ky_memory.lifetime.epoch)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, TypeAlias
@@ -11,6 +10,7 @@ from typing import Any, TypeAlias
 from kernyard import _native
 from kernyard.runtime.backend import Cost
 from kernyard.runtime.binder import Binding
+from kernyard.runtime.waits import SafeLock
 
 # Gets a Kernel, its launch, which is bound and whose turn has come, and a function that runs it.
 # What it returns is the call's outcome: that function's, or another's.
@@ -19,7 +19,7 @@ Interceptor: TypeAlias = Callable[[Any, Binding, Callable[[], Cost]], Cost]
 
 # The outermost first. A launch sees those that were active when it was called or submitted.
 active: tuple[Interceptor, ...] = ()
-_lock = threading.RLock()
+_lock = SafeLock()
 
 
 @contextmanager
@@ -39,7 +39,7 @@ def intercepting(interceptor: Interceptor, is_observer: bool = False) -> Iterato
 
 def _after_fork() -> None:
     global _lock
-    _lock = threading.RLock()
+    _lock = SafeLock()
 
 
 os.register_at_fork(after_in_child=_after_fork)

@@ -106,7 +106,7 @@ class Kernel(_native.Caller):
         loaded = self._loaded
         session = loaded.session
         lifetime = session.lifetime
-        if not (lifetime.is_alive and loaded.is_open) or session.is_cut:
+        if session.is_cut or session.backend.is_down or not (loaded.is_open and lifetime.is_alive):
             with session:  # restarts it, or says that it is closed
                 lifetime = session.lifetime
         may_pipeline = self._may_pipeline and loaded.is_open and not hooks.active
@@ -182,13 +182,14 @@ class Kernel(_native.Caller):
 
     def _call_bound(self, launch: RawLaunch) -> Any:
         """For a call that C has bound but cannot run. C holds the gate and the lifetimes."""
-        with self._loaded.session:
-            try:
-                self._loaded.session.run(self._loaded.instance.launch, launch)
-            except BaseException as error:
-                self._review(launch, error)
-            self._review(launch, None)
-            return self._collect(launch)
+        session = self._loaded.session
+        try:
+            session.free_dropped()
+            session.run(self._loaded.instance.launch, launch)
+        except BaseException as error:
+            self._review(launch, error)
+        self._review(launch, None)
+        return self._collect(launch)
 
     def _review(
         self, launch: RawLaunch, error: BaseException | None, holders: Sequence[object] | None = None

@@ -8,25 +8,25 @@ freed when the last use that could have seen it has ended.
 from __future__ import annotations
 
 import os
-import threading
 import weakref
 from collections.abc import Callable
 from typing import Any
 
 from kernyard import _native
+from kernyard.runtime.waits import SafeLock
 
-_lock = threading.RLock()
+_lock = SafeLock()
 
 
 def _after_fork() -> None:
     global _lock
-    _lock = threading.RLock()
+    _lock = SafeLock()
 
 
 os.register_at_fork(after_in_child=_after_fork)
 
 
-def bookkeeping() -> threading.RLock:
+def bookkeeping() -> SafeLock:
     """Makes one step of changing a pointer in this process and keeping what it points to."""
     return _lock
 

@@ -333,15 +333,15 @@ class Marshal:
         """A copy cannot share memory with another argument as its original did."""
         if all(region.original is None for region in self.regions):
             return
-        borrowed = (
+        borrowed = [
             Borrowed(
                 r.data if r.original is None else r.original,
                 r.path,
                 r.original is not None,
                 bool(r.flags & WRITES),
             )
-            for r in self.regions
-        )
+            for r in self.regions[1:]
+        ]
         if pair := find_hidden_overlap(borrowed):
             raise ArgumentError(
                 f"{pair[0].path} overlaps {pair[1].path}, but has to be copied for its layout or "

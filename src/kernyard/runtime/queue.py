@@ -21,6 +21,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 from kernyard._native import Caller, Gate, Lifetime, RawLaunch, Route
 from kernyard.errors import KernelError, TargetError
 from kernyard.runtime import waits
+from kernyard.runtime.waits import SafeLock
 
 if TYPE_CHECKING:
     from concurrent.futures import Future
@@ -40,20 +41,20 @@ _LINGER_SECONDS = 0.05  # then an idle thread ends
 _STUCK_SECONDS = 1.0  # at exit, behind a daemon thread's call
 
 
-class _Imports(threading.local):
-    """The queues of the targets whose imports this thread is in; True where it is the kernel's own thread."""
-
+class _ThisThread(threading.local):
+    # The queues of the targets whose imports it is in; True where it is the kernel's own thread.
     queues: Mapping[LaunchQueue, bool] = {}
+    is_awaited: bool | None = None  # whether the interpreter's exit waits for it
 
 
-_imports = _Imports()
+_this_thread = _ThisThread()
 
 
 class LaunchQueue:
     def __init__(self, gate: Gate) -> None:
         self._gate = gate
         self._entries: list[_Entry] = gate.queued  # each until it has finished; direct calls wait meanwhile
-        self._lock = threading.RLock()
+        self._lock = SafeLock()
         self._bell: SimpleQueue[None] = SimpleQueue()  # rung for the thread when it is idle
         self._ring: Callable[[], None] | None = None  # tells it of new entries, while it waits
         self._sleepers: dict[_thread.LockType, Callable[[], bool]] = {}
@@ -71,10 +72,10 @@ class LaunchQueue:
         """`size` is that of the arrays which the job borrows."""
         future: LaunchFuture = self._futures.LaunchFuture()
         future.queue = self
-        if not self._has_room() and not self.is_inside():
+        if self._entries and not self._has_room() and not self.is_inside():
             self.until(self._has_room)
-        me = threading.get_ident()
-        is_awaited = self._entries[0][4] if me == self.thread else not threading.current_thread().daemon
+        if (is_awaited := _this_thread.is_awaited) is None:
+            is_awaited = self._is_awaited()
         with self._lock:
             if not self.thread:
                 self._start_thread()
@@ -86,6 +87,12 @@ class LaunchQueue:
                 self._ring = None
         return future
 
+    def _is_awaited(self) -> bool:
+        if threading.get_ident() == self.thread:  # it inherits from the launch that it is seeing to
+            return any(entry[4] for entry in self._entries[:1])
+        _this_thread.is_awaited = not threading.current_thread().daemon
+        return _this_thread.is_awaited
+
     def _start_thread(self) -> None:
         try:
             self.thread = _thread.start_new_thread(self._work, ())
@@ -93,16 +100,16 @@ class LaunchQueue:
             raise TargetError(f"submit cannot start its thread ({error}); call the kernel instead") from None
 
     def _has_room(self) -> bool:
-        first = self._entries[:1]
-        return not first or (
-            len(self._entries) < MAX_QUEUED and self._total - first[0][2] <= MAX_QUEUED_BYTES
-        )
+        try:
+            return len(self._entries) < MAX_QUEUED and self._total - self._entries[0][2] <= MAX_QUEUED_BYTES
+        except IndexError:
+            return True
 
     # Waiting
 
     def is_inside(self) -> bool:
         """Whether a launch may be waiting for this thread, which then must not wait for launches."""
-        return threading.get_ident() in (self.thread, self._gate.owner) or self in _imports.queues
+        return threading.get_ident() in (self.thread, self._gate.owner) or self in _this_thread.queues
 
     def is_held_up(self) -> bool:
         """Whether no further launch can start before this thread goes on."""
@@ -110,12 +117,12 @@ class LaunchQueue:
 
     def serve(self, is_kernels_thread: bool, function: Callable[..., None], *arguments: Any) -> None:
         """Runs an import of this queue's target."""
-        outer = _imports.queues
+        outer = _this_thread.queues
         try:
-            _imports.queues = {self: is_kernels_thread, **outer}
+            _this_thread.queues = {self: is_kernels_thread, **outer}
             function(*arguments)
         finally:
-            _imports.queues = outer
+            _this_thread.queues = outer
 
     def wait(self) -> None:
         """Until all that was submitted so far has finished, unless that is waiting for this thread."""
@@ -145,7 +152,7 @@ class LaunchQueue:
             return is_over() or alarm.acquire(timeout=seconds)
 
         # Whose call a kernel's own thread works for is not known, so it is taken to be the queue's.
-        me = threading.get_ident() if _imports.queues.get(self) else 0
+        me = threading.get_ident() if _this_thread.queues.get(self) else 0
         try:
             if timeout is not None:
                 return attempt(min(max(timeout, 0), _thread.TIMEOUT_MAX))

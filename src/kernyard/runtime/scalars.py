@@ -6,6 +6,7 @@ import numbers
 import operator
 import sys
 from contextlib import suppress
+from functools import lru_cache
 from typing import Any, cast
 
 import numpy as np
@@ -28,7 +29,7 @@ _LETTERS = {"bool": "b", "int": "i", "uint": "u", "float": "f", "complex": "c"}
 def dtype_of(type_: Type) -> np.dtype[Any] | None:
     """None if arrays cannot hold it, as for pointers and structs that contain them."""
     if isinstance(type_, Scalar):
-        return _dtype_of(type_)
+        return _scalar_dtype(type_)
     try:
         return None if excess_of(type_) else _dtype_of(type_)
     except (ValueError, TypeError, OverflowError):  # NumPy's items end at 2 GiB and 64 dimensions
@@ -57,6 +58,9 @@ def _dtype_of(type_: Type) -> np.dtype[Any] | None:
             }
             return cast("np.dtype[Any]", np.dtype(layout))
     return None
+
+
+_scalar_dtype = lru_cache(256)(_dtype_of)
 
 
 def type_name(type_: Type) -> str:

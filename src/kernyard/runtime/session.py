@@ -20,7 +20,7 @@ import time
 from collections import deque
 from contextlib import suppress
 from threading import get_ident
-from typing import TYPE_CHECKING, Protocol
+from typing import Protocol
 
 from kernyard import _native
 from kernyard.errors import Error, KernelError, LoadError, TargetError
@@ -50,10 +50,6 @@ class Session(_native.Gate):
     the way out notes whether the target went down.
     """
 
-    if TYPE_CHECKING:
-
-        def __enter__(self) -> Backend: ...
-
     def __init__(self, backend: Backend, settings: Settings) -> None:
         self.backend, self.settings = backend, settings
         self.is_exclusive, self.is_ready = backend.is_exclusive, True
@@ -69,6 +65,16 @@ class Session(_native.Gate):
         self._fate = ""  # why it is closed
         self._last_thread = 0  # once nobody wants the target any more: the one that closes it
         _sessions.add(self)
+
+    def __enter__(self) -> Backend:
+        """In Python for the reason that waits.SafeLock gives."""
+        depth = self.depth if self.owner == get_ident() else 0
+        try:
+            self._enter()
+        except BaseException:
+            self._leave_above(depth)
+            raise
+        return self.backend
 
     @property
     def generation(self) -> int:
@@ -97,16 +103,14 @@ class Session(_native.Gate):
                 "waiting for this one; let imports call other targets in one direction only"
             )
 
-    def _prepare(self) -> Backend:
+    def _prepare(self) -> None:
         if self.is_cut or not self.is_ready:
             self.notice(None)
         if self.is_closed or self._last_thread not in (0, get_ident()):
             raise TargetError(f"the target {self.settings.spec} {self._fate or 'is closed'}; connect again")
         if not self.lifetime.is_alive:
             self._restart()
-        while self._dropped_memory:
-            self._free_one()
-        return self.backend
+        self.free_dropped()
 
     def notice(self, error: BaseException | None) -> None:
         """Ends the generation if the backend went down. The restart waits until it is needed."""
@@ -166,14 +170,15 @@ class Session(_native.Gate):
         claim.subject = self.lifetime, address
         self._claims[id(claim)] = claim
 
-    def _free_one(self) -> None:
-        try:
-            claim = self._dropped_memory.popleft()
-        except IndexError:  # a target that is not exclusive has other threads in here
-            return
-        lifetime, address = self._claims.pop(id(claim)).subject
-        if lifetime.is_alive:
-            self.run(self.backend.free, address)
+    def free_dropped(self) -> None:
+        while self._dropped_memory:
+            try:
+                claim = self._dropped_memory.popleft()
+            except IndexError:  # a target that is not exclusive has other threads in here
+                return
+            lifetime, address = self._claims.pop(id(claim)).subject
+            if lifetime.is_alive:
+                self.run(self.backend.free, address)
 
     def load(self, module: _Module) -> None:
         while self.dropped_modules and not self.is_mid_step:

@@ -1,18 +1,37 @@
-"""Waiting for another thread, unless that thread is waiting for this one."""
+"""Waiting for another thread: with a lock that a Ctrl-C cannot leave taken, and never in a circle."""
 
 from __future__ import annotations
 
+import _thread
 import os
 from collections.abc import Callable
 from threading import get_ident
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 # Gives the thread that has to go on before a wait can end, or 0 if it is over.
 Blocker: TypeAlias = Callable[[], int]
 
+_RLock: Any = _thread.RLock  # its stub says that it is final, which it is not
 _PATIENCE_SECONDS = 0.05  # most waits are over before anybody looks for a circle
 
 _blockers: dict[int, Blocker] = {}  # by the thread that waits
+
+
+class SafeLock(_RLock):  # type: ignore[misc]
+    """Python 3.14 may run a signal's handler just after an `__enter__` in C, where nothing would undo it.
+
+    It does not after one in Python. `__exit__` stays in C, since a handler may run before any Python.
+    """
+
+    def __enter__(self) -> None:
+        try:
+            self.acquire()
+        except BaseException:
+            try:  # noqa: SIM105
+                self.release()
+            except RuntimeError:  # it had been waiting for the lock
+                pass
+            raise
 
 
 def wait(attempt: Callable[[float], bool], blocker: Blocker, may_give_up: bool = True) -> bool:

@@ -19,8 +19,8 @@ static PyObject *call_in_python(Caller *self, PyObject *const *args, size_t coun
     return result;
 }
 
-static inline int bind(Caller *self, PyObject *const *args, Py_ssize_t count, PyObject *keywords, ky_binding *binding) {
-    if (!ky_bind(&self->plan, self->route->space, args, count, keywords, binding)) return 0;
+/* A call on `host` needs only the frame, so this is done when something needs more. */
+static void make_launch(Caller *self, ky_binding *binding) {
     binding->regions[0] = (ky_region){
         (char *)binding->frame, self->plan.frame_bytes, 0, sizeof(ky_slot), KY_READS | KY_WRITES, -1,
     };
@@ -34,7 +34,12 @@ static inline int bind(Caller *self, PyObject *const *args, Py_ssize_t count, Py
         .regions = binding->regions,
         .links = binding->links,
     };
-    return 1;
+    ky_list_regions(&self->plan, binding);
+}
+
+static inline int bind(Caller *self, PyObject *const *args, Py_ssize_t count, PyObject *keywords, ky_binding *binding) {
+    binding->launch.region_count = 0;
+    return ky_bind(&self->plan, self->route->space, args, count, keywords, binding);
 }
 
 static PyObject *tuple_of(PyObject *const *items, int count) {
@@ -44,7 +49,7 @@ static PyObject *tuple_of(PyObject *const *items, int count) {
 }
 
 static PyObject *to_heap(Caller *self, ky_binding *binding) {
-    if (binding->launch.region_count == 1) ky_list_regions(&self->plan, binding);
+    if (!binding->launch.region_count) make_launch(self, binding);
     RawLaunch *raw = ky_raw_launch_copy(&binding->launch);
     if (!raw) return NULL;
     raw->options = Py_NewRef(self->options);
@@ -109,7 +114,7 @@ static int review(Caller *self, ky_binding *binding) {
 
 static inline int launch_exclusively(Caller *self, Port *port, ky_binding *binding) {
     Gate *gate = self->route->gate;
-    ky_list_regions(&self->plan, binding);
+    make_launch(self, binding);
     Py_INCREF(port); /* an import may close the module */
     gate->is_busy = 1;
     int status = port->launch(port, &binding->launch);
@@ -119,9 +124,10 @@ static inline int launch_exclusively(Caller *self, Port *port, ky_binding *bindi
 }
 
 /* On `host` the module's instance keeps the port for as long as the epoch is held. */
-static PyObject *launch_directly(Caller *self, Port *port, ky_binding *binding) {
-    int status = Py_IS_TYPE(port, &ky_host_port_type) ? ky_host_launch(port, &binding->launch)
-                                                      : launch_exclusively(self, port, binding);
+static inline PyObject *launch_directly(Caller *self, Port *port, ky_binding *binding) {
+    int status = Py_IS_TYPE(port, &ky_host_port_type)
+                     ? ky_host_call(port, self->number, binding->frame, self->keeps_gil, self->name)
+                     : launch_exclusively(self, port, binding);
     if (status < 0 || (binding->has_watches && !are_structs_unchanged(self, binding))) status = review(self, binding);
     if (status < 0) return NULL;
     if (self->plan.result_kind == KY_VOID && !binding->output_count) Py_RETURN_NONE;
@@ -130,8 +136,8 @@ static PyObject *launch_directly(Caller *self, Port *port, ky_binding *binding) 
 }
 
 /* Returns whether it took the call. If so, `*result` is the outcome. */
-static inline int try_call(Caller *self, PyObject *const *args, Py_ssize_t count, PyObject *keywords,
-                           PyObject **result) {
+__attribute__((always_inline)) static inline int try_call(Caller *self, PyObject *const *args, Py_ssize_t count,
+                                                          PyObject *keywords, PyObject **result) {
     Route *route = self->route;
     Gate *gate = route->gate;
     if (!route->is_open || !gate->is_ready || PyList_GET_SIZE(gate->queued) || ky_is_intercepting ||

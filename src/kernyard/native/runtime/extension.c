@@ -46,7 +46,13 @@ static PyObject *poke(PyObject *module, PyObject *args) {
 
 static PyObject *float_mode(PyObject *module, PyObject *unused) { return PyLong_FromLong(ky_float_mode_get()); }
 
+static PyObject *address_of(PyObject *module, PyObject *array) {
+    if (!PyArray_Check(array)) return PyErr_Format(PyExc_TypeError, "not an array");
+    return PyLong_FromVoidPtr(PyArray_DATA((PyArrayObject *)array));
+}
+
 static PyMethodDef functions[] = {
+    {"address_of", address_of, METH_O, NULL},
     {"float_mode", float_mode, METH_NOARGS, NULL},
     {"end_openmp_pool", ky_openmp_before_fork, METH_NOARGS, NULL},
     {"peek", peek, METH_VARARGS, NULL},

@@ -86,7 +86,8 @@ typedef struct Port {
 extern PyTypeObject ky_port_type, ky_host_port_type, ky_agent_port_type, ky_agent_channel_type;
 extern PyTypeObject ky_stream_port_type, ky_stream_channel_type;
 
-int ky_host_launch(Port *port, ky_launch *launch);
+/* A HostPort's launch, for a frame that holds this process's addresses. */
+int ky_host_call(Port *port, uint32_t number, ky_slot *frame, int keeps_gil, PyObject *name);
 
 /* Runs a Python import on copies of the frame and blocks, then copies back what it may write.
  * Returns 0, or -1 with an exception set. */

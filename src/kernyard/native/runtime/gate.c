@@ -83,8 +83,12 @@ static PyObject *give_back_after(Gate *gate, PyObject *result) {
 
 static PyObject *gate_enter(Gate *gate, PyObject *unused) {
     if (take(gate) < 0) return NULL;
-    PyObject *backend = PyObject_CallMethodNoArgs((PyObject *)gate, prepare_name);
-    return backend ? backend : give_back_after(gate, NULL);
+    return call_method(gate, prepare_name) == 0 ? Py_NewRef(Py_None) : give_back_after(gate, NULL);
+}
+
+static PyObject *gate_leave_above(Gate *gate, PyObject *depth) {
+    if (is_mine(gate) && gate->depth > PyLong_AsLong(depth)) ky_gate_leave(gate);
+    return PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
 }
 
 static PyObject *gate_exit(Gate *gate, PyObject *const *args, Py_ssize_t count) {
@@ -191,7 +195,8 @@ PyTypeObject ky_gate_type = {
         },
     .tp_methods =
         (PyMethodDef[]){
-            {"__enter__", KY_METHOD(gate_enter), METH_NOARGS, NULL},
+            {"_enter", KY_METHOD(gate_enter), METH_NOARGS, NULL},
+            {"_leave_above", KY_METHOD(gate_leave_above), METH_O, NULL},
             {"__exit__", KY_METHOD(gate_exit), METH_FASTCALL, NULL},
             {"hold", KY_METHOD(gate_hold), METH_FASTCALL, NULL},
             {"run", KY_METHOD(gate_run), METH_FASTCALL, NULL},

@@ -126,32 +126,48 @@ static void link_in_place(ky_launch *launch) {
         memcpy(regions[link->holder].data + link->offset, &regions[link->region].data, sizeof(void *));
 }
 
-int ky_host_launch(Port *port, ky_launch *launch) {
-    HostPort *self = (HostPort *)port;
-    if (self->is_closed) {
-        PyErr_Format(ky_target_error, "%S: its module is closed; load it again", launch->name);
-        return -1;
-    }
-    if (self->openmp.is_used && ky_openmp_admit(&self->openmp, launch->name) < 0) return -1;
-    if (!launch->is_linked) link_in_place(launch);
+__attribute__((noinline, cold)) static int admit(HostPort *self, PyObject *name) {
+    if (!self->is_closed) return ky_openmp_admit(&self->openmp, name);
+    PyErr_Format(ky_target_error, "%S: its module is closed; load it again", name);
+    return -1;
+}
+
+/* Nobody can tell which call a thread of the kernel's own works for, so its failure is that of all. */
+__attribute__((noinline, cold)) static int fail_call(HostPort *self, ky_call *call, PyObject *name) {
+    ky_core_fail(call, "a thread that this call or a concurrent one had started failed: %s",
+                 self->module.stray.message);
+    return raise_failure(self, call, name);
+}
+
+/* `launch` is NULL unless it may be measured or have a float mode. */
+__attribute__((always_inline)) static inline int run(HostPort *self, uint32_t number, ky_slot *frame, int keeps_gil,
+                                                     PyObject *name, ky_launch *launch) {
+    if (__builtin_expect(self->is_closed | self->openmp.is_used, 0) && admit(self, name) < 0) return -1;
     ky_call call;
     call.context = NULL;
     self->running++;
     uint32_t stray_failures = self->module.stray_failures;
     ky_float_control outside = self->outside = ky_float_control_get();
-    PyThreadState *thread = launch->keeps_gil && !self->may_deadlock ? NULL : PyEval_SaveThread();
-    if (launch->has_float_mode) ky_float_control_set(ky_float_control_for(launch->float_mode));
-    uint64_t start = launch->is_measured ? ky_nanoseconds() : 0;
-    int failed = ky_core_run(&self->module, launch->number, (ky_slot *)launch->regions->data, &call);
+    PyThreadState *thread = keeps_gil && !self->may_deadlock ? NULL : PyEval_SaveThread();
+    if (launch && launch->has_float_mode) ky_float_control_set(ky_float_control_for(launch->float_mode));
+    uint64_t start = launch && launch->is_measured ? ky_nanoseconds() : 0;
+    int failed = ky_core_run(&self->module, number, frame, &call);
     ky_float_control_swap(outside);
-    if (launch->is_measured) launch->seconds = (double)(ky_nanoseconds() - start) * 1e-9;
+    if (launch && launch->is_measured) launch->seconds = (double)(ky_nanoseconds() - start) * 1e-9;
     if (thread) PyEval_RestoreThread(thread);
-    if (!failed && self->module.stray_failures != stray_failures) /* nobody can tell whose thread that was */
-        failed = ky_core_fail(&call, "a thread that this call or a concurrent one had started failed: %s",
-                              self->module.stray.message);
-    if (failed) raise_failure(self, &call, launch->name);
+    int status = failed || self->module.stray_failures != stray_failures ? fail_call(self, &call, name) : 0;
     if (--self->running == 0 && self->module.stray.workspace) ky_core_settle(&self->module);
-    return -failed;
+    return status;
+}
+
+int ky_host_call(Port *port, uint32_t number, ky_slot *frame, int keeps_gil, PyObject *name) {
+    return run((HostPort *)port, number, frame, keeps_gil, name, NULL);
+}
+
+static int host_launch(Port *port, ky_launch *launch) {
+    if (!launch->is_linked) link_in_place(launch);
+    return run((HostPort *)port, launch->number, (ky_slot *)launch->regions->data, launch->keeps_gil, launch->name,
+               launch);
 }
 
 /* Libraries that outlast the image are given by name, and its own ones by path. */
@@ -189,7 +205,7 @@ static PyObject *host_new(PyTypeObject *type, PyObject *args, PyObject *keywords
     }
     HostPort *self = (HostPort *)type->tp_alloc(type, 0);
     if (!self) return NULL;
-    self->port.launch = ky_host_launch;
+    self->port.launch = host_launch;
     self->module.group = group_of(threads);
     self->importer = Py_NewRef(importer);
     self->printer = Py_NewRef(printer);
