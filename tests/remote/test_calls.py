@@ -2,6 +2,7 @@
 
 import os
 import re
+import resource
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -205,3 +206,11 @@ def test_capture_replay_and_the_command_line_reach_a_remote_target(target, tmp_p
     )
     assert done.status == 0, done.err
     assert list(tmp_path.glob("kernyard-*/agent-*"))
+
+
+@pytest.mark.parametrize("confine", [True, False])
+def test_only_a_confined_worker_is_short_of_descriptors(confine, load):
+    """On SGX hardware, whose worker is not confined, each enclave keeps one open."""
+    with over_exec(confine=confine) as target:
+        limits = resource.prlimit(load(target).process(), resource.RLIMIT_NOFILE)
+    assert limits[0] == (32 if confine else resource.getrlimit(resource.RLIMIT_NOFILE)[1])

@@ -1,5 +1,6 @@
 """Processes, descriptors and memory last as long as the target, and no longer."""
 
+import ctypes
 import gc
 import os
 import random
@@ -30,6 +31,13 @@ def start_child(script):
     return subprocess.Popen([sys.executable, "-c", CHILD + script], stdout=subprocess.PIPE, text=True)
 
 
+def handle_of(process):
+    """os.pidfd_open, which some builds of Python lack."""
+    handle = ctypes.CDLL(None).syscall(434, process, 0)
+    assert handle >= 0
+    return handle
+
+
 def ends(process_handle):
     try:
         return bool(select.select([process_handle], [], [], 20)[0])
@@ -40,7 +48,7 @@ def ends(process_handle):
 def test_ctrl_c_interrupts_a_running_kernel():
     script = "try: module.spin()\nexcept KeyboardInterrupt: print(module.one(), module.target.generation)"
     with start_child(script) as child:
-        worker = os.pidfd_open(int(child.stdout.readline()))
+        worker = handle_of(int(child.stdout.readline()))
         child.send_signal(signal.SIGINT)
         assert child.stdout.read() == "1 1\n"
     assert ends(worker)
@@ -64,7 +72,7 @@ def test_the_worker_dies_with_its_parent_even_if_a_forked_child_lives_on():
     script = "if not os.fork(): sys.stdin.read(); os._exit(0)\nmodule.spin()"
     command = [sys.executable, "-c", CHILD + script]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as child:
-        worker = os.pidfd_open(int(child.stdout.readline()))
+        worker = handle_of(int(child.stdout.readline()))
         child.kill()
         assert ends(worker)
 
@@ -89,7 +97,7 @@ def test_the_worker_outlives_the_thread_that_started_it(load_rogue):
     worker = rogue.process()
     time.sleep(0.05)
     assert rogue.process() == worker
-    handle = os.pidfd_open(worker)
+    handle = handle_of(worker)
     del rogue, pool
     gc.collect()
     assert ends(handle)
@@ -157,3 +165,19 @@ def test_a_soak_of_good_and_bad_calls_leaks_nothing(load_rogue):
         assert len(os.listdir(f"/proc/{agent}/fd")) < 12
     assert not x.any()
     assert resources() == at_start
+
+
+def test_a_process_without_free_descriptors_gets_a_target_error():
+    script = """
+import resource
+for spec in ("sandbox", "exec:env", "cortex-m4"): ky.connect(spec).close()
+limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+for room in range(3, 16):
+    resource.setrlimit(resource.RLIMIT_NOFILE, (room, limits[1]))
+    for spec in ("sandbox", "exec:env", "cortex-m4"):
+        try: ky.connect(spec).close()
+        except ky.Error: refused = True
+resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+print(refused, module.one())"""
+    with start_child(script) as child:
+        assert child.stdout.read() == "True 1\n"

@@ -6,10 +6,12 @@ docs/plugins.md says which members are public, and targets/plugin.py is where ot
 from __future__ import annotations
 
 import codecs
+import errno
 import os
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
@@ -20,7 +22,7 @@ from numpy.typing import NDArray
 from kernyard._native import Port, RawLaunch
 from kernyard.build.image import Image
 from kernyard.build.request import Request
-from kernyard.errors import KernelError
+from kernyard.errors import KernelError, TargetError
 
 Bytes: TypeAlias = NDArray[np.uint8]
 
@@ -203,6 +205,20 @@ class Backend(ABC):
 
     def disown(self) -> None:  # noqa: B027
         """In the child of a fork: lets go of what is inherited, and leaves the target alone."""
+
+
+@contextmanager
+def starting(spec: str) -> Iterator[None]:
+    """Around opening or restarting a backend, for which this machine may lack files, memory or processes."""
+    try:
+        yield
+    except MemoryError as error:
+        raise TargetError(f"cannot start {spec}: this process has run out of memory") from error
+    except OSError as error:
+        if error.errno is None:  # not the system's, but a signal handler's TimeoutError or the like
+            raise
+        is_limit = error.errno in (errno.EMFILE, errno.ENOMEM, errno.EAGAIN)
+        raise TargetError(f"cannot start {spec}: {error}{'; see `ulimit -a`' * is_limit}") from error
 
 
 is_muted: ContextVar[bool] = ContextVar("is_muted", default=False)  # drops what kernels print

@@ -52,6 +52,8 @@ def make_plan(signature: Signature) -> tuple[Any, ...] | None:
 
 
 def _pointer(signature: Signature, parameter: Parameter, type_: PointerType) -> tuple[Any, ...] | None:
+    if type_.to.size >> 31:
+        return None
     references = [reference for extent in parameter.extents for reference in extents.references(extent)]
     if len(parameter.extents) > _MAX_RANK or not all(isinstance(r, str) for r in references):
         return None  # a member's value may be on the target, where C cannot simply read it

@@ -25,7 +25,7 @@ from typing import Protocol
 from kernyard import _native
 from kernyard.errors import Error, KernelError, LoadError, TargetError
 from kernyard.runtime import waits
-from kernyard.runtime.backend import Backend, Settings
+from kernyard.runtime.backend import Backend, Settings, starting
 from kernyard.runtime.lifetime import Claim, Lifetime
 from kernyard.runtime.queue import LaunchQueue
 
@@ -148,7 +148,8 @@ class Session(_native.Gate):
         self._is_restarting = True
         while not self.lifetime.is_alive:
             self.is_cut = False
-            self.run(self.backend.restart)
+            with starting(self.settings.spec):
+                self.run(self.backend.restart)
             self.lifetime, self._restarts = Lifetime(), self._restarts + 1
             self._load_again()
         self._is_restarting, self.is_ready = False, True

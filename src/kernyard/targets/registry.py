@@ -14,7 +14,7 @@ from kernyard.build.request import LOAD_OPTIONS, Files, PathLike, Request
 from kernyard.build.saved import save_image
 from kernyard.errors import ArgumentError, TargetError
 from kernyard.runtime.access import build_image, close_target_with, session_of
-from kernyard.runtime.backend import Backend, Settings, Traits
+from kernyard.runtime.backend import Backend, Settings, Traits, starting
 from kernyard.runtime.kernel import checked_timeout
 from kernyard.runtime.module import Module
 from kernyard.runtime.scalars import shown
@@ -156,7 +156,8 @@ def connect(
     `threads` bounds ky_parallel, by default to the CPUs that may be used.
     """
     provider, settings = prepare(spec, timeout, threads, memory, options)
-    return Target(provider.open_backend(settings, **options), settings)
+    with starting(spec):
+        return Target(provider.open_backend(settings, **options), settings)
 
 
 def prepare(
@@ -194,7 +195,7 @@ def build_file(
     provider, settings = prepare(spec, None, threads, memory, options)
     if hasattr(provider, "build_file"):
         return cast(tuple[bytes, dict[str, Any]], provider.build_file(settings, request, output, **options))
-    with Target(provider.open_backend(settings, **options), settings) as target:
+    with connect(spec, threads=threads, memory=memory, **options) as target:
         image = build_image(target, request)
     return save_image(image, settings.image_kind), {"kernels": image.interface.names}
 
