@@ -41,7 +41,7 @@ module = ky.load({str(HERE / "stress.c")!r}, {spec!r}, imports={{"outside": abs}
 
 
 def test_threads_mix_every_operation_with_crashes_interrupts_and_closes():
-    operations = os.environ.get("KERNYARD_STRESS_OPERATIONS", "24000")
+    operations = "40000"
     done = subprocess.run([sys.executable, HERE / "stress.py", operations], capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (0, "")
     counts = json.loads(done.stdout)

@@ -13,6 +13,7 @@ from kernyard.build import cache
 from kernyard.build.parts import make_parts
 from kernyard.build.request import make_request
 from kernyard.build.toolchain import native_toolchain
+from kernyard.build.watched import Watched
 from kernyard.targets.sgx.crossings import generate_crossings
 from kernyard.targets.sgx.linker import TRUSTED
 
@@ -29,7 +30,7 @@ def lying_host(tmp_path_factory):
     flags = ["-O1", *SANITIZERS, "-fno-sanitize=vla-bound"]
     request = make_request(HERE / "guarded.c", exports=names, imports=["ask"], flags=flags)
     toolchain = native_toolchain()
-    parts = make_parts(request, toolchain, 0, str(work))
+    parts = make_parts(request, toolchain, 0, str(work), Watched())
     (work / "crossings.c").write_text(generate_crossings(parts.interface, 3, False))
     numbers = [f"#define EXPORT_{name} {number}" for name, number in parts.interface.export_numbers.items()]
     (work / "numbers.h").write_text("\n".join([*numbers, '#define NAMES "' + r"\0".join(names) + r'\0"', ""]))
@@ -93,7 +94,9 @@ union even { float f[2]; double d; };
 
 def test_a_function_that_could_not_be_checked_is_refused_with_its_reason(tmp_path):
     source = TYPES + "".join(f"{text} {{ __builtin_trap(); }}\n" for text in (*REFUSED, *ALLOWED))
-    interface = make_parts(make_request(source.encode()), native_toolchain(), 0, str(tmp_path)).interface
+    interface = make_parts(
+        make_request(source.encode()), native_toolchain(), 0, str(tmp_path), Watched()
+    ).interface
 
     def crossings(prototype):
         name = re.search(r"(\w+)\(", prototype)[1]
@@ -107,6 +110,6 @@ def test_a_function_that_could_not_be_checked_is_refused_with_its_reason(tmp_pat
 
 def test_an_import_may_not_hand_the_enclave_a_pointer(tmp_path):
     request = make_request(b"const char *name(void); int first(void) { return *name(); }")
-    parts = make_parts(replace(request, imports=("name",)), native_toolchain(), 0, str(tmp_path))
+    parts = make_parts(replace(request, imports=("name",)), native_toolchain(), 0, str(tmp_path), Watched())
     with pytest.raises(ky.BuildError, match="name cannot be imported by an enclave: it returns a pointer"):
         generate_crossings(parts.interface, 1, False)
