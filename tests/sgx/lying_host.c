@@ -211,12 +211,12 @@ static void stale_memory(void) {
 }
 
 static uint64_t answer_with_garbage(void) {
-    ky_parcel *parcel = (ky_parcel *)(memory + LENT);
+    ky_packet *packet = (ky_packet *)(memory + LENT);
     check_nothing_leaked();
-    CHECK(parcel->block_count == 2 && memory[LENT + parcel->blocks[0].offset] == 1);
-    CHECK(ky_parcel_frame(parcel)[4] == 0 && ky_parcel_frame(parcel)[6] == 0); /* the pointers */
-    CHECK(!memcmp(memory + LENT + parcel->blocks[1].offset, "\0\0\0", 3));     /* the KY_OUT array */
-    memset(parcel, 0xff, END - LENT);
+    CHECK(packet->block_count == 2 && memory[LENT + packet->blocks[0].offset] == 1);
+    CHECK(ky_packet_frame(packet)[4] == 0 && ky_packet_frame(packet)[6] == 0); /* the pointers */
+    CHECK(!memcmp(memory + LENT + packet->blocks[1].offset, "\0\0\0", 3));     /* the KY_OUT array */
+    memset(packet, 0xff, END - LENT);
     return 1;
 }
 

@@ -16,7 +16,7 @@ from kernyard.errors import ArgumentError, BuildError, CaptureError, Error, Kern
 from kernyard.runtime.access import backend_of, build_image, image_of, load_image
 from kernyard.runtime.arguments import mapped
 from kernyard.runtime.backend import FLOAT_MODE, is_muted
-from kernyard.runtime.forked import Calling, calling, run_apart
+from kernyard.runtime.forked import Calling, calling, run_forked
 from kernyard.runtime.handles import Handle
 from kernyard.runtime.kernel import checked_timeout
 from kernyard.runtime.module import Module
@@ -93,7 +93,7 @@ def replay_all(
             for number in rest:
                 try:
                     outcome = replayer.replay(launches[number])
-                except Exception as error:  # of an import; run_apart raises it in the caller
+                except Exception as error:  # of an import; run_forked raises it in the caller
                     yield error  # type: ignore[misc]
                     return
                 sys.stdout.flush()
@@ -101,7 +101,7 @@ def replay_all(
 
     while waiting:
         try:
-            with closing(run_apart(outcomes(list(waiting)))) as items:  # type: ignore[type-var]
+            with closing(run_forked(outcomes(list(waiting)))) as items:  # type: ignore[type-var]
                 for item in items:
                     if not isinstance(item, Calling):
                         yield launches[waiting.popleft()], item

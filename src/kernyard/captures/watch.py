@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import sys
-import threading
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -18,6 +17,7 @@ from kernyard.runtime.backend import Cost
 from kernyard.runtime.binder import Binding
 from kernyard.runtime.kernel import Kernel
 from kernyard.runtime.session import wait_for_all_queues
+from kernyard.runtime.waits import SafeLock
 
 Handler: TypeAlias = Callable[[Kernel, Binding, Callable[[], Cost], int], Cost]  # the last is the id
 
@@ -42,7 +42,7 @@ class Watch:
         self._counts: dict[str, int] = {}
         self._process = os.getpid()
         self._has_chosen = False
-        self.lock = threading.RLock()
+        self.lock = SafeLock()
 
     def _choose(self, kernel: Kernel) -> int | None:
         name = kernel.name
@@ -51,7 +51,7 @@ class Watch:
         if not self._matches[name] or self._module not in (None, loaded_of(kernel)):
             return None
         if self._process != os.getpid():
-            self._process, self._counts, self.lock = os.getpid(), {}, threading.RLock()
+            self._process, self._counts, self.lock = os.getpid(), {}, SafeLock()
         with self.lock:
             launch_id = self._counts.get(name, 0)
             self._counts[name] = launch_id + 1

@@ -26,7 +26,7 @@ from kernyard.files import require_output
 from kernyard.runtime.access import signature_of
 from kernyard.runtime.arguments import RESULT, Arguments
 from kernyard.runtime.backend import Cost
-from kernyard.runtime.forked import Calling, run_apart
+from kernyard.runtime.forked import Calling, run_forked
 from kernyard.runtime.kernel import Kernel
 from kernyard.runtime.module import Module
 from kernyard.signature.model import Signature, Void
@@ -94,7 +94,7 @@ def run_on(trial: Trial, spec: str, folder: str | None = None) -> TargetRun:
     known: dict[str, Any] = {}
     steps = _run(trial, spec, folder)
     try:
-        for step in run_apart(steps) if traits_of(spec).in_this_process else steps:
+        for step in run_forked(steps) if traits_of(spec).in_this_process else steps:
             if not isinstance(step, Calling):
                 known |= step
     except Error as error:

@@ -103,7 +103,7 @@ class Declaring(Group):
 
     def keywords(self) -> dict[str, Any]:
         """Those of Target.load, for the options that were given."""
-        return load_options(self.include, self.define, signature=self.signature)
+        return _load_options(self.include, self.define, signature=self.signature)
 
 
 @dataclass(frozen=True)
@@ -113,7 +113,7 @@ class Building(Declaring):
     flags: Flags = None
 
     def keywords(self) -> dict[str, Any]:
-        return load_options(self.include, self.define, self.export, self.signature, self.library, self.flags)
+        return _load_options(self.include, self.define, self.export, self.signature, self.library, self.flags)
 
 
 @dataclass(frozen=True)
@@ -140,10 +140,10 @@ class Launching(Connecting):
     local_size: LocalSize = None
 
     def keywords(self) -> dict[str, Any]:
-        return {**super().keywords(), **work_sizes(self.global_size, self.local_size)}
+        return {**super().keywords(), **_work_sizes(self.global_size, self.local_size)}
 
 
-def load_options(
+def _load_options(
     include: list[str] | None = None,
     define: list[str] | None = None,
     export: list[str] | None = None,
@@ -232,7 +232,7 @@ def split_assignments(words: Iterable[str] | None) -> tuple[list[str], dict[str,
     return files, values
 
 
-def work_sizes(global_size: str | None, local_size: str | None) -> dict[str, Any]:
+def _work_sizes(global_size: str | None, local_size: str | None) -> dict[str, Any]:
     """Options of `connect` for an OpenCL device: those that were given."""
     given = {"global_size": global_size, "local_size": local_size}
     try:

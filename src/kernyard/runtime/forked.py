@@ -32,7 +32,7 @@ class Calling(NamedTuple):
 
 @contextmanager
 def calling(kernel: str, timeout: float | None) -> Iterator[None]:
-    """Puts a call that lies within a step under the time limit, if the step runs apart."""
+    """Puts a call that lies within a step under the time limit, if the step runs forked."""
     if parent := _to_parent.get():
         parent.send(Calling(kernel, timeout))
     yield
@@ -40,7 +40,7 @@ def calling(kernel: str, timeout: float | None) -> Iterator[None]:
         parent.send(Calling(kernel, None))
 
 
-def run_apart(steps: Iterator[Item | Calling]) -> Iterator[Item | Calling]:
+def run_forked(steps: Iterator[Item | Calling]) -> Iterator[Item | Calling]:
     """The same items, or KernelCrash or KernelTimeout. `steps` must not have been started.
 
     Under a debugger it runs in this process, where the breakpoints are.

@@ -8,17 +8,22 @@
     void reverse_##name(int n, const type x[n], KY_OUT type y[n]) { \
         for (int i = 0; i < n; i++) y[i] = x[n - 1 - i];            \
     }
-ECHO(int8, int8_t)
-ECHO(int16, int16_t)
-ECHO(int32, int32_t) ECHO(int64, int64_t) ECHO(uint8, uint8_t) ECHO(uint16, uint16_t) ECHO(uint32, uint32_t)
-    ECHO(uint64, uint64_t) ECHO(float16, _Float16) ECHO(float32, float) ECHO(float64, double) ECHO(flag, bool)
-        ECHO(complex64, float _Complex) ECHO(complex128, double _Complex)
+ECHO(int8, int8_t);
+ECHO(int16, int16_t);
+ECHO(int32, int32_t);
+ECHO(int64, int64_t);
+ECHO(uint8, uint8_t);
+ECHO(uint16, uint16_t);
+ECHO(uint32, uint32_t);
+ECHO(uint64, uint64_t);
+ECHO(float16, _Float16);
+ECHO(float32, float);
+ECHO(float64, double);
+ECHO(flag, bool);
+ECHO(complex64, float _Complex);
+ECHO(complex128, double _Complex);
 
-            typedef enum {
-                RED = -1,
-                GREEN = 4,
-                BLUE
-            } colour;
+typedef enum { RED = -1, GREEN = 4, BLUE } colour;
 typedef colour paint;
 enum { LANES = 4 };
 

@@ -39,7 +39,7 @@ typedef struct ky_enclave_reply {
 enum {
     KY_EXIT_BORROW, /* gives the address of that many bytes, for this thread's next exit */
     KY_EXIT_PRINT,  /* that many of the borrowed bytes */
-    KY_EXIT_IMPORT, /* the import's number; the borrowed bytes are a ky_parcel; gives 1 for success */
+    KY_EXIT_IMPORT, /* the import's number; the borrowed bytes are a ky_packet; gives 1 for success */
     KY_EXIT_INVITE, /* asks for a thread to make a KY_ENTER_WORK; gives 1 if one will */
     KY_EXIT_YIELD,  /* gives a time in nanoseconds */
     KY_EXIT_TICKET, /* gives the number of KY_EXIT_WAKEs so far */
@@ -48,15 +48,15 @@ enum {
 };
 
 /* The arguments of an import. Its frame follows the blocks. The answer is written in place. */
-typedef struct ky_parcel {
+typedef struct ky_packet {
     uint64_t slot_count, block_count;
-    struct ky_parcel_block {
-        uint64_t offset; /* from the start of the parcel; 0 for NULL */
+    struct ky_packet_block {
+        uint64_t offset; /* from the start of the packet; 0 for NULL */
         uint64_t size, flags;
     } blocks[];
-} ky_parcel;
+} ky_packet;
 
-static inline ky_slot *ky_parcel_frame(ky_parcel *parcel) { return (ky_slot *)(parcel->blocks + parcel->block_count); }
+static inline ky_slot *ky_packet_frame(ky_packet *packet) { return (ky_slot *)(packet->blocks + packet->block_count); }
 
 /* No export has these numbers. targets/sgx/identity.py holds them, and the layout below. */
 enum { KY_MAKE_REPORT = 0x7fff0000, KY_VERIFY_REPORT };

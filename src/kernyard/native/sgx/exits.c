@@ -26,43 +26,43 @@ void ky_platform_print(ky_module *module, const char *text, size_t size) {
 static size_t in_slots(size_t size) { return (size + sizeof(ky_slot) - 1) / sizeof(ky_slot) * sizeof(ky_slot); }
 
 /* It holds what the import may read, and zeros: no padding, no address, no KY_OUT's past. */
-static ky_parcel *pack(const ky_crossing *import, const ky_slot *frame, const ky_block *blocks, size_t *size) {
+static ky_packet *pack(const ky_crossing *import, const ky_slot *frame, const ky_block *blocks, size_t *size) {
     const ky_prototype *prototype = import->prototype;
     size_t frame_size = prototype->slot_count * sizeof *frame;
-    size_t offset = *size = sizeof(ky_parcel) + prototype->pointer_count * sizeof(struct ky_parcel_block) + frame_size;
+    size_t offset = *size = sizeof(ky_packet) + prototype->pointer_count * sizeof(struct ky_packet_block) + frame_size;
     for (uint32_t i = 0; i < prototype->pointer_count; i++)
         if (__builtin_add_overflow(*size, in_slots(blocks[i].size), size)) return NULL;
-    ky_parcel *parcel = calloc(1, *size);
-    if (!parcel) return NULL;
-    parcel->slot_count = prototype->slot_count;
-    parcel->block_count = prototype->pointer_count;
-    ky_slot *copy = memcpy(ky_parcel_frame(parcel), frame, frame_size);
+    ky_packet *packet = calloc(1, *size);
+    if (!packet) return NULL;
+    packet->slot_count = prototype->slot_count;
+    packet->block_count = prototype->pointer_count;
+    ky_slot *copy = memcpy(ky_packet_frame(packet), frame, frame_size);
     ky_clean(import->frame, copy, frame_size);
     for (uint32_t i = 0; i < prototype->pointer_count; i++) {
         copy[prototype->pointers[i].slot] = 0;
         if (!blocks[i].data) continue;
-        parcel->blocks[i] = (struct ky_parcel_block){offset, blocks[i].size, blocks[i].flags};
+        packet->blocks[i] = (struct ky_packet_block){offset, blocks[i].size, blocks[i].flags};
         if (blocks[i].flags & KY_READS) {
-            memcpy((char *)parcel + offset, blocks[i].data, blocks[i].size);
-            ky_clean(import->operands[i].layout, (char *)parcel + offset, blocks[i].size);
+            memcpy((char *)packet + offset, blocks[i].data, blocks[i].size);
+            ky_clean(import->operands[i].layout, (char *)packet + offset, blocks[i].size);
         }
         offset += in_slots(blocks[i].size);
     }
-    return parcel;
+    return packet;
 }
 
-/* Offsets and sizes are those of `parcel`, the enclave's own copy, whatever the host's now says. */
-static void unpack(const ky_crossing *import, ky_parcel *parcel, uint64_t address, ky_slot *frame,
+/* Offsets and sizes are those of `packet`, the enclave's own copy, whatever the host's now says. */
+static void unpack(const ky_crossing *import, ky_packet *packet, uint64_t address, ky_slot *frame,
                    const ky_block *blocks) {
-    ky_slot *answer = ky_parcel_frame(parcel);
+    ky_slot *answer = ky_packet_frame(packet);
     size_t result_size = import->prototype->result_slots * sizeof *frame;
-    ky_border_read(answer, address + (uint64_t)((char *)answer - (char *)parcel), result_size);
-    ky_clean(import->frame, answer, parcel->slot_count * sizeof *frame);
+    ky_border_read(answer, address + (uint64_t)((char *)answer - (char *)packet), result_size);
+    ky_clean(import->frame, answer, packet->slot_count * sizeof *frame);
     memcpy(frame, answer, result_size);
-    for (uint64_t i = 0; i < parcel->block_count; i++) {
+    for (uint64_t i = 0; i < packet->block_count; i++) {
         if (!blocks[i].data || !(blocks[i].flags & KY_WRITES)) continue;
-        char *data = (char *)parcel + parcel->blocks[i].offset;
-        ky_border_read(data, address + parcel->blocks[i].offset, blocks[i].size);
+        char *data = (char *)packet + packet->blocks[i].offset;
+        ky_border_read(data, address + packet->blocks[i].offset, blocks[i].size);
         ky_clean(import->operands[i].layout, data, blocks[i].size);
         memcpy(blocks[i].data, data, blocks[i].size);
     }
@@ -73,12 +73,12 @@ void ky_platform_import(ky_call *call, ky_module *module, uint32_t id, const ky_
     (void)module, (void)prototype;
     const ky_crossing *import = &ky_enclave_interface.imports[id];
     size_t size;
-    ky_parcel *parcel = pack(import, frame, blocks, &size);
-    uint64_t address = parcel ? send(parcel, size) : 0;
+    ky_packet *packet = pack(import, frame, blocks, &size);
+    uint64_t address = packet ? send(packet, size) : 0;
     if (!address) ky_core_fail(call, "there is no memory for the arguments of the import %s", import->name);
     else if (ky_enclave_await_import(id) != 1) ky_core_fail(call, "the import %s failed", import->name);
-    else unpack(import, parcel, address, frame, blocks);
-    free(parcel);
+    else unpack(import, packet, address, frame, blocks);
+    free(packet);
 }
 
 /* Waiting. Every wait tests its condition again, so a host that lies here only wastes time. */

@@ -81,16 +81,16 @@ static int start_worker(ky_enclave *self) {
 }
 
 static int run_import(const ky_enclave *self, uint32_t id) {
-    ky_parcel *parcel = borrowed;
-    borrowed = NULL; /* the calls that the import makes must leave the parcel alone */
-    ky_block blocks[parcel->block_count + 1];
-    for (uint64_t i = 0; i < parcel->block_count; i++) {
-        struct ky_parcel_block block = parcel->blocks[i];
-        blocks[i] = (ky_block){block.offset ? (char *)parcel + block.offset : NULL, block.size, (uint32_t)block.flags};
+    ky_packet *packet = borrowed;
+    borrowed = NULL; /* the calls that the import makes must leave the packet alone */
+    ky_block blocks[packet->block_count + 1];
+    for (uint64_t i = 0; i < packet->block_count; i++) {
+        struct ky_packet_block block = packet->blocks[i];
+        blocks[i] = (ky_block){block.offset ? (char *)packet + block.offset : NULL, block.size, (uint32_t)block.flags};
     }
-    int succeeded = ky_worker_import(self->number, id, (uint32_t)parcel->slot_count, ky_parcel_frame(parcel),
-                                     (uint32_t)parcel->block_count, blocks);
-    borrowed = parcel;
+    int succeeded = ky_worker_import(self->number, id, (uint32_t)packet->slot_count, ky_packet_frame(packet),
+                                     (uint32_t)packet->block_count, blocks);
+    borrowed = packet;
     return succeeded;
 }
 

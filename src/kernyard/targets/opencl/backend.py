@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import operator
 import struct
-import threading
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -20,6 +19,7 @@ from kernyard.build.units import DeviceProgram, UnitsRequest
 from kernyard.errors import ArgumentError, KernelCrash, TargetError
 from kernyard.runtime.arguments import GUARD_BYTES, JUDGED, Arguments, Pixels, SharedPointer, View
 from kernyard.runtime.backend import Allocation, Backend, Bytes, Capabilities, Cost, Importer, Instance
+from kernyard.runtime.waits import SafeLock
 from kernyard.signature.device import LOCAL_OR_NULL, LOCAL_SIZE, SAMPLER, padded
 from kernyard.signature.encoding import load_signatures
 from kernyard.signature.model import SLOT_BYTES, PointerType, Signature, StructType
@@ -40,7 +40,7 @@ class OpenclBackend(Backend):
         self.launch_defaults = {name: _size("connect", name, value) for name, value in sizes.items()}
         self.capabilities = Capabilities(survives_crash=is_isolated, raw_pointers=False)
         self._number = number
-        self._lock = threading.Lock()  # `build` is called without the target's gate
+        self._lock = SafeLock()  # `build` is called without the target's gate
         self._connection = connect_driver(number, is_isolated)
         self._spare: tuple[DeviceProgram, int] | None = (
             None  # built for its signatures, and about to be loaded
