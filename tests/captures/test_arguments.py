@@ -4,8 +4,9 @@ from itertools import combinations
 
 import numpy as np
 
-from kernyard.runtime.arguments import Arguments, leaves
+from kernyard.runtime.arguments import Arguments
 from kernyard.runtime.overlaps import overlapping
+from kernyard.runtime.walking import leaves
 from kernyard.signature.model import Parameter, PointerType, Signature, Void
 
 

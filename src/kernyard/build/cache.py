@@ -11,7 +11,6 @@ from contextlib import contextmanager, suppress
 from functools import cache
 
 from kernyard.errors import BuildError
-from kernyard.files import write_whole
 
 PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
 NATIVE = os.path.join(PACKAGE, "native")
@@ -129,6 +128,8 @@ def require_runnable() -> None:
 
 def write(path: str, data: bytes) -> None:
     """Creates or replaces a file of the cache, atomically."""
+    from kernyard.files import write_whole  # not needed to load from the cache
+
     try:
         make_directories(os.path.dirname(path))
         write_whole(path, data, is_durable=False)

@@ -104,14 +104,17 @@ class _Confiner:
             files += filter(os.path.isfile, re.findall(r'[="<]"?([^"<>\n\\]+)', macros))
         self._beside = {*folders, *map(os.path.dirname, files)}  # where a relative path may start
         self._granted = {*rules.readable, *map(os.path.realpath, files)}
-        self._granted.update(self._piecemeal([*toolchain.installation.directories, *folders]))
+        self._granted.update(self._piecemeal(folders), self._pieces_of(toolchain.installation.directories))
         self._lent: set[str] = set()  # single files, which Landlock must let through
         self._writable: set[str] = set()
         if self._is_project:  # lends the headers now, or the compiler would be run again for each
             list(looked_for(request, self.may_include))
 
     def _piecemeal(self, paths: Iterable[str]) -> Iterator[str]:
-        for path in map(os.path.realpath, paths):
+        return self._pieces_of(map(os.path.realpath, paths))
+
+    def _pieces_of(self, real_paths: Iterable[str]) -> Iterator[str]:
+        for path in real_paths:
             if not is_within_any(path, self._rules.hidden):
                 yield from _without(path, self._excluded)
 

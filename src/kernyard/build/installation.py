@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from functools import cache as remember
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 from kernyard.build import cache
 from kernyard.build.watched import Access
@@ -47,10 +47,15 @@ class Installation:
         try_empty: Callable[[], list[Access]],
     ) -> None:
         self._try_empty = try_empty
-        own = [cache.NATIVE, *bundled, *directories, *(path for x in programs for path in _belongings(x))]
-        self.directories = tuple(dict.fromkeys([*system_paths(), *map(os.path.realpath, own)]))
+        fixed = [os.path.realpath(path) for path in (cache.NATIVE, *bundled)]
+        own = [
+            *fixed,
+            *map(os.path.realpath, directories),
+            *(path for x in programs for path in _belongings(x)),
+        ]
+        self.directories = tuple(dict.fromkeys([*system_paths(), *own]))
         self._prefixes = tuple(f"{path}/" for path in self.directories)
-        self._fixed = tuple(f"{os.path.realpath(path)}/" for path in (cache.NATIVE, *bundled))
+        self._fixed = tuple(f"{path}/" for path in fixed)
 
     def is_fixed(self, real: str) -> bool:
         """Whether it changes only with kernyard's version, or with the bundled compiler's program."""
@@ -97,9 +102,13 @@ def _belongings(program: str) -> list[str]:
     with suppress(OSError), open(program, "rb") as file:
         if script := re.match(rb"#!\s*(\S+)", file.read(256)):  # whose prefix may be a user's home
             return [program, os.path.realpath(os.fsdecode(script[1]))]
-        if folder == "bin":  # a cross compiler has a folder named after its target
-            names = [
-                x for x in os.listdir(prefix) if x in _INSTALLED or re.search("-(linux|none|unknown|elf)", x)
-            ]
-            return [program, *(os.path.realpath(os.path.join(prefix, name)) for name in names)]
+        if folder == "bin":
+            return [program, *_folders_of(prefix, os.stat(prefix).st_mtime_ns)]
     return [program]
+
+
+@lru_cache(maxsize=16)
+def _folders_of(prefix: str, _changed: int) -> list[str]:
+    """A cross compiler has one that is named after its target."""
+    names = [x for x in os.listdir(prefix) if x in _INSTALLED or re.search("-(linux|none|unknown|elf)", x)]
+    return [os.path.realpath(os.path.join(prefix, name)) for name in names]

@@ -112,6 +112,8 @@ class Toolchain:
         command = [*driver, *self.flags]
         if language == "c":
             command.append("-Werror=implicit-function-declaration")
+        if self.is_gcc:  # or it looks at every folder above each header, and the launcher is told of each
+            command.append("-fno-canonical-system-headers")
         if language == "c++" and self.is_gcc:
             command.append("-fno-gnu-unique")  # or an edited file would share statics with its past
         command += [*flags, "-fno-lto", "-isystem", INCLUDE]  # symbols are read from objects
@@ -122,7 +124,7 @@ class Toolchain:
             command += [x for flag in flags if flag.startswith("-fno-builtin") for x in ("-Xclang", flag)]
         return [*command, "-x", language]
 
-    @property
+    @cached_property
     def is_gcc(self) -> bool:
         return not self.is_zig and "Free Software Foundation" in self.ask("--version")
 

@@ -5,8 +5,9 @@ from __future__ import annotations
 import os
 import re
 import stat
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from functools import cache as remember
 from typing import Any, NamedTuple, Protocol
 
 from kernyard.build import cache
@@ -114,6 +115,7 @@ class Watched:
         here = fixed_directory or _working_directory()
         scratch = tuple(f"{folder}/" for folder in (*run.scratch, os.path.realpath(cache.entry("work", ""))))
         built = os.path.realpath(cache.entry("built", "")) + "/"
+        in_cache = os.path.dirname(os.path.dirname(cache.entry("work", ""))) + "/"
         programs = {os.path.dirname(f"{folder}/") for folder in os.get_exec_path()}
         first: dict[str, Access] = {}
         for each in run.accesses:
@@ -134,7 +136,7 @@ class Watched:
                 each.is_relative and not fixed_directory and each.path.startswith(here.rstrip("/") + "/")
             )
             if not each.real:
-                if each.path not in self._missing and not cache.holds(each.path):
+                if each.path not in self._missing and not each.path.startswith(in_cache):
                     name = "./" + each.path.removeprefix(here).lstrip("/") if is_relative else each.path
                     self._missing.setdefault(
                         name, not owner.has(each) and os.path.dirname(name) not in programs
@@ -167,8 +169,9 @@ class Watched:
         """What must hold for the result to be good, ready for JSON."""
         missing: dict[str, list[str]] = {}
         fingerprints = dict(self._fingerprints)
-        for path in sorted(set(map(_first_missing, self._missing))):
-            if os.path.islink(path):  # to nothing
+        exists = remember(os.path.exists)  # many share a folder
+        for path in sorted({_first_missing(each, exists) for each in self._missing}):
+            if os.access(path, os.F_OK, follow_symlinks=False) and os.path.islink(path):  # to nothing
                 fingerprints[path] = None
             else:
                 folder, _, name = path.rpartition("/")
@@ -191,10 +194,10 @@ class Watched:
         }
 
 
-def _first_missing(path: str) -> str:
+def _first_missing(path: str, exists: Callable[[str], bool]) -> str:
     """The shortest start of the path that leads nowhere."""
-    path = os.path.join(".", path).rstrip("/")
-    while (folder := os.path.dirname(path)) not in ("", ".", "/") and not os.path.exists(folder):
+    path = (path if path.startswith("/") else f"./{path}").rstrip("/")
+    while (folder := path.rpartition("/")[0].rstrip("/")) not in ("", ".") and not exists(folder):
         path = folder
     return path
 

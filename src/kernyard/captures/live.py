@@ -10,13 +10,14 @@ from numpy.typing import NDArray
 
 from kernyard.captures.values import MAX_DEPTH, Opaque
 from kernyard.runtime.access import address_on_target, members_of, settled, signature_of
-from kernyard.runtime.arguments import RESULT, Arguments, Location, mapped, walk
+from kernyard.runtime.arguments import Arguments
 from kernyard.runtime.arrays import VECTOR_ALIGNMENT, address_of, as_array, lay_out
 from kernyard.runtime.decode import decode_text
 from kernyard.runtime.handles import Buffer
 from kernyard.runtime.kernel import Kernel
 from kernyard.runtime.scalars import decode_scalar, dtype_of, encode_scalar
 from kernyard.runtime.structs import Struct
+from kernyard.runtime.walking import RESULT, Location, mapped, walk
 from kernyard.signature.model import PointerType, Scalar, Signature, StructType, Type
 
 

@@ -28,11 +28,12 @@ from kernyard.captures.values import encode_dtype, encode_value
 from kernyard.captures.watch import Watch, notify
 from kernyard.errors import Error, KernelTimeout
 from kernyard.runtime import access
-from kernyard.runtime.arguments import RESULT, Location, View, mapped
+from kernyard.runtime.arguments import View
 from kernyard.runtime.backend import FLOAT_MODE, Cost
 from kernyard.runtime.binder import Binding
 from kernyard.runtime.kernel import Kernel
 from kernyard.runtime.loaded import LoadedModule
+from kernyard.runtime.walking import RESULT, Location, mapped
 from kernyard.signature.model import PointerType, Signature
 from kernyard.verdicts.comparison import same_elements
 from kernyard.verdicts.judge import out_arrays

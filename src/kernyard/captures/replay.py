@@ -14,13 +14,13 @@ from kernyard.captures.code import request_of
 from kernyard.captures.stored import PLACES, StoredLaunch
 from kernyard.errors import ArgumentError, BuildError, CaptureError, Error, KernelError, LoadError
 from kernyard.runtime.access import backend_of, build_image, image_of, load_image
-from kernyard.runtime.arguments import mapped
 from kernyard.runtime.backend import FLOAT_MODE, is_muted
 from kernyard.runtime.forked import Calling, calling, run_forked
 from kernyard.runtime.handles import Handle
 from kernyard.runtime.kernel import checked_timeout
 from kernyard.runtime.module import Module
 from kernyard.runtime.target import Target
+from kernyard.runtime.walking import mapped
 from kernyard.signature.model import Signature
 from kernyard.targets.registry import connect, isolated_spec, language_of, traits_of
 from kernyard.verdicts import replacements

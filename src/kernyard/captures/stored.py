@@ -19,10 +19,11 @@ from kernyard.captures.store import expect, reading
 from kernyard.captures.values import decode_value
 from kernyard.errors import CaptureError
 from kernyard.files import write_whole
-from kernyard.runtime.arguments import RESULT, Arguments, Pixels, SharedPointer, View
+from kernyard.runtime.arguments import Arguments, Pixels, SharedPointer, View
 from kernyard.runtime.backend import FLOAT_MODE
 from kernyard.runtime.overlaps import overlapping
 from kernyard.runtime.scalars import dtype_of
+from kernyard.runtime.walking import RESULT
 from kernyard.signature.encoding import dump_signatures
 from kernyard.signature.model import PointerType, Signature, Void
 from kernyard.verdicts.comparison import same_elements

@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 
 from kernyard.captures.store import expect
-from kernyard.runtime.arguments import View, path_of
+from kernyard.runtime.arguments import View
+from kernyard.runtime.walking import path_of
 from kernyard.signature.model import MAX_NESTING
 
 MAX_RANK = 32  # KY_MAX_RANK, of the arrays that the hooks capture

@@ -38,7 +38,8 @@ from kernyard.checking.references import (
 from kernyard.checking.target import Setup
 from kernyard.errors import ArgumentError, CaptureError, KernelError, LoadError
 from kernyard.intercept.declared import read_signatures
-from kernyard.runtime.arguments import View, leaves
+from kernyard.runtime.arguments import View
+from kernyard.runtime.walking import leaves
 from kernyard.signature.model import Signature
 from kernyard.verdicts.comparison import Tolerance, is_float, same_elements
 from kernyard.verdicts.judge import Case, compare_outputs

@@ -21,8 +21,8 @@ from kernyard.captures.matcher import Launches, make_matcher
 from kernyard.captures.reader import Capture, Launch, read_capture
 from kernyard.checking.inputs import Drawn, digest, require_room
 from kernyard.errors import ArgumentError
-from kernyard.runtime.arguments import RESULT
 from kernyard.runtime.binder import keywords_of
+from kernyard.runtime.walking import RESULT
 from kernyard.signature.model import PointerType, Scalar, Signature, Void
 from kernyard.verdicts.comparison import Tolerance, compare_arrays, is_float, same_elements
 from kernyard.verdicts.judge import Case, out_arrays, sides_of

@@ -24,11 +24,12 @@ from kernyard.checking.array_files import write_array
 from kernyard.errors import ArgumentError, Error
 from kernyard.files import require_output
 from kernyard.runtime.access import signature_of
-from kernyard.runtime.arguments import RESULT, Arguments
+from kernyard.runtime.arguments import Arguments
 from kernyard.runtime.backend import Cost
 from kernyard.runtime.forked import Calling, run_forked
 from kernyard.runtime.kernel import Kernel
 from kernyard.runtime.module import Module
+from kernyard.runtime.walking import RESULT
 from kernyard.signature.model import Signature, Void
 from kernyard.targets.registry import connect, traits_of
 from kernyard.verdicts.comparison import Difference, Tolerance

@@ -11,7 +11,8 @@ import numpy as np
 from kernyard.captures.matcher import make_matcher
 from kernyard.captures.reader import Capture, Launch, read_capture
 from kernyard.cli import output
-from kernyard.runtime.arguments import Location, View, mapped
+from kernyard.runtime.arguments import View
+from kernyard.runtime.walking import Location, mapped
 
 _SHOWN_LAUNCHES = 50
 

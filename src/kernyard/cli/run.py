@@ -25,7 +25,7 @@ from kernyard.checking.trial import (
 )
 from kernyard.cli import footprint, options, output
 from kernyard.errors import ArgumentError, KernelCrash, KernelError, KernelTimeout
-from kernyard.runtime.arguments import leaves
+from kernyard.runtime.walking import leaves
 from kernyard.verdicts.comparison import Tolerance
 
 _SHOWN_VALUES = 6

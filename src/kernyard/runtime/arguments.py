@@ -1,16 +1,15 @@
 """Arguments: a launch's memories, views of them, values and options, as plain data.
 
-Captures store them, checks draw them, the judge copies them and drivers are sent them. This module
-also has the one walk over a launch's values, and with it the one way to write a path.
+Captures store them, checks draw them, the judge copies them and drivers are sent them.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
@@ -20,83 +19,14 @@ from numpy.typing import NDArray
 from kernyard.runtime.arrays import VECTOR_ALIGNMENT, address_of, aligned_zeros
 from kernyard.runtime.backend import Bytes
 from kernyard.runtime.overlaps import overlapping
-from kernyard.signature.model import ArrayType, PointerType, Signature, StructType, Type
+from kernyard.runtime.walking import Location, leaves, mapped, walk
+from kernyard.signature.model import PointerType, Signature
 
-RESULT = "return"  # the path of the C result, which no parameter can have
 GUARD_BYTES = 4096  # a margin that catches most overruns
 # The launch option of a device's backend by which a judge has it watch the ends of all arrays. By
 # parameter's position it gives each array's View, which tells its kind, and its whole memory.
 JUDGED = "judged"
 _GUARD = 0xA5
-_LEAVES = (np.ndarray, int, float)  # the usual ones, which are quicker to tell than a Mapping
-_CONTAINERS = (Mapping, list, tuple)
-
-
-def path_of(whole: str, key: str | int) -> str:
-    """Such as `rows[0]` or `state.taps`."""
-    return f"{whole}[{key}]" if isinstance(key, int) else f"{whole}.{key}" if whole else key
-
-
-class Location(NamedTuple):
-    """Where a value lies. A walk over a launch's values starts at `Location(type=signature)`."""
-
-    path: str = ""
-    type: Type | None = None  # as declared, if that is known
-    is_writable: bool = False  # whether the kernel may change the value itself
-    depth: int = 0
-
-    @property
-    def holds_writable(self) -> bool:
-        """Whether the kernel may change what the value points to, or consists of."""
-        return not self.type.const if isinstance(self.type, PointerType) else self.is_writable
-
-    def within(self, key: str | int) -> Location:
-        outer, inner, is_writable = self.type, None, self.holds_writable
-        whole = outer.to if isinstance(outer, PointerType) else outer
-        if isinstance(key, int):
-            inner = outer.of if isinstance(outer, ArrayType) else whole
-        elif isinstance(whole, StructType):
-            inner = next((member.type for member in whole.fields if member.name == key), None)
-        elif isinstance(whole, Signature) and key in whole.labels:
-            inner = whole.parameters[whole.labels.index(key)].type
-        elif isinstance(whole, Signature):  # the result, or memory that no parameter points to
-            inner, is_writable = whole.result if key == RESULT else None, True
-        return Location(path_of(self.path, key), inner, is_writable, self.depth + 1)
-
-
-_ANYWHERE = Location()
-
-
-def mapped(value: Any, change: Callable[[Location, Any], Any], place: Location = _ANYWHERE) -> Any:
-    """A copy of a tree of dicts and lists. `change` gets each value, before those within it."""
-    value = change(place, value)
-    if isinstance(value, _LEAVES):
-        return value
-    if isinstance(value, Mapping):
-        return {key: mapped(item, change, place.within(key)) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [mapped(item, change, place.within(i)) for i, item in enumerate(value)]
-    return value
-
-
-def walk(
-    value: Any, place: Location = _ANYWHERE, change: Callable[[Location, Any], Any] = lambda _, value: value
-) -> list[tuple[Location, Any]]:
-    """Each value within a tree that is no dict or list, once `change` has been applied."""
-    found = []
-
-    def note(place: Location, value: Any) -> Any:
-        if not isinstance(value := change(place, value), _CONTAINERS):
-            found.append((place, value))
-        return value
-
-    mapped(value, note, place)
-    return found
-
-
-def leaves(value: Any) -> dict[str, Any]:
-    """By path."""
-    return {place.path: leaf for place, leaf in walk(value)}
 
 
 @dataclass(frozen=True, repr=False)

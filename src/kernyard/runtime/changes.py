@@ -16,7 +16,7 @@ from kernyard.runtime.scalars import dtype_of
 from kernyard.signature.model import ArrayType, PointerType, StructType, Type, Unsupported
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Changes:
     """Of one region of a launch."""
 

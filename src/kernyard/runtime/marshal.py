@@ -14,7 +14,6 @@ from numpy.typing import NDArray
 from kernyard.errors import ArgumentError
 from kernyard.runtime import arrays, unions
 from kernyard.runtime.aliasing import Borrowed, find_hidden_overlap
-from kernyard.runtime.arguments import path_of
 from kernyard.runtime.backend import Bytes
 from kernyard.runtime.callbacks import Lease
 from kernyard.runtime.changes import Changes
@@ -23,6 +22,7 @@ from kernyard.runtime.handles import Buffer, Handle, Memory, bytes_of
 from kernyard.runtime.loaded import LoadedModule
 from kernyard.runtime.operands import Operand, Orders, check_extents, encode_text, make_operand, measure
 from kernyard.runtime.scalars import describe, encode_scalar, type_name
+from kernyard.runtime.walking import path_of
 from kernyard.signature import extent as extents
 from kernyard.signature.extent import Extent
 from kernyard.signature.limits import excess_of

@@ -22,7 +22,7 @@ from kernyard.signature.model import PointerType, Scalar, Signature, StructType,
 _STRIDE_NAME = re.compile(r"^ld|_ld|lead|stride|pitch", re.IGNORECASE)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Operand:
     """`value` is None, a Handle, a NumPy array, a callable, or a list of the items pointed to."""
 

@@ -157,7 +157,7 @@ def access_of(parameter: Parameter) -> int:
     return WRITES if parameter.out else READS | WRITES
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class PointerRule:
     """A pointer parameter whose size follows from the call. As ky_pointer_rule in abi.h."""
 

@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 
 from kernyard import _native
 from kernyard.errors import ArgumentError
-from kernyard.runtime.arguments import Location, walk
 from kernyard.runtime.handles import bytes_of
+from kernyard.runtime.walking import Location, walk
 
 _DEFAULT = -1.0
 _MAP_ROWS, _MAP_COLUMNS = 64, 64

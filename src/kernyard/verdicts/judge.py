@@ -11,11 +11,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kernyard.runtime.access import backend_of, kernel_as
-from kernyard.runtime.arguments import GUARD_BYTES, JUDGED, RESULT, Arguments, Location, View, walk
+from kernyard.runtime.arguments import GUARD_BYTES, JUDGED, Arguments, View
 from kernyard.runtime.backend import Cost
 from kernyard.runtime.kernel import Kernel
 from kernyard.runtime.module import Module
 from kernyard.runtime.scalars import dtype_of, integer_of
+from kernyard.runtime.walking import RESULT, Location, walk
 from kernyard.signature.model import ArrayType, PointerType, Scalar, Signature, Void, flatten_array
 from kernyard.verdicts.comparison import (
     Difference,
