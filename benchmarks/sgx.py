@@ -81,7 +81,7 @@ def empty_call(sdk: Sdk, key: str, work: Path) -> Iterator[Sampler]:
     ):
         subprocess.run(command, cwd=work, check=True)
     options = make_options(Settings("sgx:sim", None, None, None))
-    sign(sdk, options, key, str(work / "unsigned.so"), str(work / "signed.so"))
+    sign(sdk, options, key, str(work / "unsigned.so"), str(work / "signed.so"), is_bound=False)
     command = [work / "outside", work / "signed.so"]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0) as process:
         os.sched_setaffinity(process.pid, {min(os.sched_getaffinity(0))})  # where the caller will be
