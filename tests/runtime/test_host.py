@@ -37,7 +37,12 @@ int hold(volatile int32_t flags[2]) { flags[0] = 1; while (!flags[1]) usleep(100
 
 def run(script):
     head = f"import os, sys, numpy as np, kernyard as ky\nSOURCE = {SOURCE!r}\n"
-    done = subprocess.run([sys.executable, "-c", head + script], capture_output=True, text=True, timeout=60)
+    done = subprocess.run(
+        [sys.executable, "-Wignore:This process", "-c", head + script],
+        capture_output=True,
+        text=True,
+        timeout=60,
+    )
     assert (done.returncode, done.stderr) == (0, "")
     return done.stdout
 
