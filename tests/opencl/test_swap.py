@@ -1,6 +1,7 @@
 """Swapping one kernel of a running program, and tracing."""
 
 import json
+import os
 import re
 import sys
 from pathlib import Path
@@ -28,6 +29,13 @@ def test_a_swap_changes_only_the_chosen_launch_and_uses_the_originals_options(sw
     report = swap([steps, "plain", 4], "bump", TENFOLD + "kernel void other(global int *x) {}", launches=2)
     assert report.output == "1001 1 10 1\n"
     assert [(x.name, x.launches, x.handled) for x in report.kernels] == [("bump", 4, 1)]
+
+
+def test_a_child_with_an_emptied_environment_is_swapped_too(swap, steps):
+    kept = [
+        f"{name}={value}" for name, value in os.environ.items() if name.startswith(("OCL", "POCL", "PATH"))
+    ]
+    assert swap(["env", "-i", *kept, steps, "plain"], "bump", TENFOLD).output == "1010 10 10 0\n"
 
 
 def test_the_replacement_may_have_another_name(swap, steps):

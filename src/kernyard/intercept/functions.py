@@ -58,9 +58,25 @@ _STATIC_TLS_BYTES, _SANITIZER_TLS_BYTES = 8 << 10, 1 << 20
 
 
 def prepare(request: Interception) -> Hooks | None:
-    if (own := request.share_of("c")) is None:
-        return None
-    return _FunctionHooks(request, own) if os.uname().machine == "x86_64" else _NoHooks()
+    own = request.share_of("c")
+    if os.uname().machine != "x86_64":
+        return None if own is None else _NoHooks()
+    return _ChildHooks(request) if own is None else _FunctionHooks(request, own)
+
+
+def _install(hooks: Hooks, tables: str, program: str) -> None:
+    sources = [*RUN_SOURCES, *_HOOK_SOURCES, cache.store(tables.encode(), ".c")]
+    hooks.libraries["LD_AUDIT"] = build_library("hooks", sources, RUN_FLAGS)
+    hooks.entries["GLIBC_TUNABLES"] = f"glibc.rtld.optional_static_tls={_tls_reserve(program)}"
+
+
+class _ChildHooks(Hooks):
+    """They watch no function, but keep another runtime's hooks in the program's children."""
+
+    def __init__(self, request: Interception) -> None:
+        super().__init__()
+        _install(self, generate_tables({}), shutil.which(request.command[0]) or "")
+        self.settings["untouched"] = "*"
 
 
 class _NoHooks(Hooks):
@@ -93,9 +109,7 @@ class _FunctionHooks(Hooks):
                 symbols[name] = KnownFunction(signature)
         self._declared = declared if request.mode != "trace" else {}
         self._known = {name for name, known in symbols.items() if known}
-        tables = cache.store(generate_tables(symbols, self._stand_ins.for_tvm).encode(), ".c")
-        self.libraries["LD_AUDIT"] = build_library("hooks", [*RUN_SOURCES, *_HOOK_SOURCES, tables], RUN_FLAGS)
-        self.entries["GLIBC_TUNABLES"] = f"glibc.rtld.optional_static_tls={_tls_reserve(self._program)}"
+        _install(self, generate_tables(symbols, self._stand_ins.for_tvm), self._program)
         prefixes = {sys.prefix, sys.base_prefix, os.environ.get("CONDA_PREFIX"), cache.root()}
         self.settings |= {
             "untouched": _UNTOUCHED.split(),
