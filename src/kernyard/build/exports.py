@@ -46,12 +46,9 @@ def choose_exports(
     return {name: labels.get(name, name) for name in (names if request.exports is None else request.exports)}
 
 
-def versioned(symbol: str, signatures: Preprocessed | None) -> str:
-    """With the version that a `.symver` in signatures= gives it."""
-    has_versions = signatures is not None and ".symver" in signatures.text
-    return (
-        dict(_VERSION.findall(signatures.text)).get(symbol, symbol) if signatures and has_versions else symbol
-    )
+def versions(signatures: Preprocessed | None) -> dict[str, str]:
+    """Each symbol with the version that a `.symver` in signatures= gives it."""
+    return dict(_VERSION.findall(signatures.text)) if signatures else {}
 
 
 def choose_imports(

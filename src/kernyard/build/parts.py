@@ -101,11 +101,11 @@ def make_parts(
     given = load_signatures(request.declared) if request.declared else {}
     wanted = Wanted({*(s for n, s in names.items() if n not in given), *imports} - set(given), variables)
     declared = exports.declare(wanted, imports, signatures, compiled, prebuilt, libraries, work)
-    adapters = {}
+    adapters, versions = {}, exports.versions(signatures)
     for name, symbol in names.items():
         if symbol != name and symbol in declared.functions:
             declared.functions[name] = replace(declared.functions[symbol], name=name)
-        if (linked := exports.versioned(symbol, signatures)) != name:
+        if (linked := versions.get(symbol, symbol)) != name:
             adapters[name] = Adapter(linked)
     declared.functions.update(given)
 

@@ -100,7 +100,7 @@ def _readings(text: str, dtype: np.dtype[Any], column: str | None, path: str) ->
         text = "\n" + text[hint.end() :]
     separator = hint[1] if hint else guess_separator(text, column is not None)
     if column == EVERYTHING and (layout := _layout_of_everything(text, separator)):
-        yield from _by_decimal_mark(text, layout, dtype, False)
+        yield _Reading(_by_decimal_mark(text, layout, dtype, False))
         return
 
     is_flat = column is not None
@@ -109,24 +109,24 @@ def _readings(text: str, dtype: np.dtype[Any], column: str | None, path: str) ->
         separator = "," if any("," in row.text for row in _first_rows(text, whole)) else " "
         is_named = column is not None and whole.heading is not None and not column.isdecimal()
         if is_named or (separator == "," and is_one_name(whole.heading, whole.first)):
-            yield from _by_decimal_mark(text, whole, dtype, is_flat)
+            yield _Reading(_by_decimal_mark(text, whole, dtype, is_flat))
             return
     try:
         layout = find_layout(text, separator, column)
-        readings = [*_by_decimal_mark(text, layout, dtype, is_flat, path)]
+        array = _by_decimal_mark(text, layout, dtype, is_flat, path)
     except ArgumentError as error:
         if whole is None:
             raise
         yield from _joined_readings(text, whole, dtype, is_flat, f"{error}. If", error)
         return
-    yield from readings
+    yield _Reading(array)
     as_is = "add a heading" if is_flat else f"add a heading, or write {path}:{EVERYTHING}"
     if layout.heading is None and _may_be_made_up_headings(text, layout):
         doubt = (
             f"line {layout.first.line}, {_shown(layout.first)}, may be data or the headings that pandas "
             f"makes up; remove it if they are. To read it as data, {as_is}"
         )
-        yield _Reading(readings[0].array[1:], doubt)
+        yield _Reading(array[1:], doubt)
     if whole is not None and layout.heading is None and (layout.width == 2 or whole.heading):
         row = next(row for row in _first_rows(text, whole) if separator in row.text.strip())
         doubt = f"line {row.line}, {_shown(row)}, may be several numbers or one. For several, {as_is}. If"
@@ -140,9 +140,7 @@ def _joined_readings(
     """With each line as one number. Without a heading to say so, only the parameter's shape can."""
     advice = "each line is one number, as with a decimal comma, add a heading and write FILE:HEADING"
     try:
-        return [
-            _Reading(x.array, f"{doubt} {advice}") for x in _by_decimal_mark(text, layout, dtype, is_flat)
-        ]
+        return [_Reading(_by_decimal_mark(text, layout, dtype, is_flat), f"{doubt} {advice}")]
     except ArgumentError:
         if failure:
             raise failure from None
@@ -189,7 +187,7 @@ def _may_be_made_up_headings(text: str, layout: Layout) -> bool:
 
 def _by_decimal_mark(
     text: str, layout: Layout, dtype: np.dtype[Any], is_flat: bool, path: str | None = None
-) -> Iterator[_Reading]:
+) -> NDArray[Any]:
     """With decimal points, and with decimal commas where the cells allow that too."""
     _refuse_total(text, layout)
     doubtful = _grouped_by_points(text, layout, dtype)
@@ -213,7 +211,7 @@ def _by_decimal_mark(
             f"{doubtful}, whose mark may be for decimals or thousands; "
             "save the numbers with decimal points and without thousands separators"
         )
-    yield _Reading(arrays[0].reshape(-1) if is_flat else arrays[0].reshape(-1, len(layout.columns)))
+    return arrays[0].reshape(-1) if is_flat else arrays[0].reshape(-1, len(layout.columns))
 
 
 def _grouped_by_points(text: str, layout: Layout, dtype: np.dtype[Any]) -> str:

@@ -103,7 +103,11 @@ class Declaring(Group):
 
     def keywords(self) -> dict[str, Any]:
         """Those of Target.load, for the options that were given."""
-        return _load_options(self.include, self.define, signature=self.signature)
+        macros = [macro.partition("=") for macro in self.define or ()]
+        define = {name: value if equals else None for name, equals, value in macros}
+        return _given(
+            {"include": self.include, "define": define, "signatures": joined_signatures(self.signature)}
+        )
 
 
 @dataclass(frozen=True)
@@ -113,7 +117,12 @@ class Building(Declaring):
     flags: Flags = None
 
     def keywords(self) -> dict[str, Any]:
-        return _load_options(self.include, self.define, self.export, self.signature, self.library, self.flags)
+        try:
+            flags = [word for text in self.flags or () for word in shlex.split(text)]
+        except ValueError as error:
+            raise ArgumentError(f"--flags: {str(error).lower()}") from None
+        exports = [name.strip() for names in self.export or () for name in names.split(",") if name.strip()]
+        return super().keywords() | _given({"exports": exports, "libraries": self.library, "flags": flags})
 
 
 @dataclass(frozen=True)
@@ -143,28 +152,7 @@ class Launching(Connecting):
         return {**super().keywords(), **_work_sizes(self.global_size, self.local_size)}
 
 
-def _load_options(
-    include: list[str] | None = None,
-    define: list[str] | None = None,
-    export: list[str] | None = None,
-    signature: list[str] | None = None,
-    library: list[str] | None = None,
-    flags: list[str] | None = None,
-) -> dict[str, Any]:
-    """The keywords of Target.load, for the options that were given."""
-    macros = [macro.partition("=") for macro in define or ()]
-    try:
-        words = [word for text in flags or () for word in shlex.split(text)]
-    except ValueError as error:
-        raise ArgumentError(f"--flags: {str(error).lower()}") from None
-    options = {
-        "include": include,
-        "define": {name: value if equals else None for name, equals, value in macros},
-        "exports": [name.strip() for names in export or () for name in names.split(",") if name.strip()],
-        "signatures": joined_signatures(signature),
-        "libraries": library,
-        "flags": words,
-    }
+def _given(options: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in options.items() if value}
 
 

@@ -7,6 +7,8 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "dynamic.h"
+
 /* The new address of a symbol, or 0 to leave it. */
 typedef uintptr_t (*ky_chooser)(const char *name, void *context);
 
@@ -41,18 +43,6 @@ static int find_sealed_pages(struct dl_phdr_info *info, size_t size, void *data)
         job->sealed_end = (info->dlpi_addr + segment->p_vaddr + segment->p_memsz) & page_mask;
     }
     return 1;
-}
-
-static uintptr_t dynamic_value(const struct link_map *library, int tag) {
-    for (const ElfW(Dyn) *entry = library->l_ld; entry->d_tag != DT_NULL; entry++)
-        if (entry->d_tag == tag) return entry->d_un.d_val;
-    return 0;
-}
-
-/* glibc relocates the addresses in the dynamic section, and musl does not. */
-static const void *dynamic_address(const struct link_map *library, int tag) {
-    uintptr_t value = dynamic_value(library, tag);
-    return (const void *)(value < library->l_addr ? value + library->l_addr : value);
 }
 
 static void patch_relocations(const patch *job, int table_tag, int size_tag) {

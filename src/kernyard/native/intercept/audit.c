@@ -18,6 +18,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "../hosted/dynamic.h"
 #include "children.h"
 #include "hook.h"
 
@@ -46,18 +47,6 @@ static const char *base_name(const char *path) {
 }
 
 static int starts_with(const char *text, const char *prefix) { return !strncmp(text, prefix, strlen(prefix)); }
-
-static uintptr_t dynamic_value(const struct link_map *map, int64_t tag) {
-    for (const ElfW(Dyn) *entry = map->l_ld; entry->d_tag != DT_NULL; entry++)
-        if (entry->d_tag == tag) return entry->d_un.d_val;
-    return 0;
-}
-
-/* The loader relocates these only where the dynamic section is writable. */
-static void *dynamic_address(const struct link_map *map, int64_t tag) {
-    uintptr_t value = dynamic_value(map, tag);
-    return (void *)(value && value < map->l_addr ? value + map->l_addr : value);
-}
 
 static size_t count_symbols(const struct link_map *map) {
     const uint32_t *table = dynamic_address(map, DT_HASH);
@@ -206,11 +195,14 @@ static int protection_at(const ky_library *library, const void *address) {
     return -1;
 }
 
+static int protect_symbols(const ElfW(Sym) * symbols, size_t count, int protection) {
+    uintptr_t start = (uintptr_t)symbols & -(uintptr_t)getpagesize();
+    return mprotect((void *)start, (uintptr_t)(symbols + count) - start, protection);
+}
+
 static int redirect(ky_library *library, const selection *wanted, ElfW(Sym) * symbols, size_t count) {
-    char *start = (char *)((uintptr_t)symbols & -(uintptr_t)getpagesize());
-    size_t size = (size_t)((char *)(symbols + count) - start);
     int protection = protection_at(library, symbols);
-    if (protection < 0 || mprotect(start, size, PROT_READ | PROT_WRITE)) return 0;
+    if (protection < 0 || protect_symbols(symbols, count, PROT_READ | PROT_WRITE)) return 0;
     uintptr_t base = library->map->l_addr;
     ky_site *site = library->sites;
     for (ElfW(Sym) *symbol = symbols; site < library->sites + library->capacity; symbol++) {
@@ -222,7 +214,7 @@ static int redirect(ky_library *library, const selection *wanted, ElfW(Sym) * sy
         symbol->st_value = (uintptr_t)site->stub + (is_indirect ? RESOLVER_OFFSET : 0) - base;
         site++;
     }
-    return mprotect(start, size, protection) == 0;
+    return protect_symbols(symbols, count, protection) == 0;
 }
 
 /* The program's own copy of `environ`, if it has one, comes before the C library's. */
@@ -238,9 +230,7 @@ static void follow_children(const struct link_map *map) {
     if (is_libc) map_contents(&file, map->l_name);
     int protection = protection_at(&file, symbols);
     if (file.contents) munmap((void *)file.contents, file.size);
-    char *start = (char *)((uintptr_t)symbols & -(uintptr_t)getpagesize());
-    size_t size = (size_t)((char *)(symbols + count) - start);
-    int can_change = protection >= 0 && !mprotect(start, size, PROT_READ | PROT_WRITE);
+    int can_change = protection >= 0 && !protect_symbols(symbols, count, PROT_READ | PROT_WRITE);
     for (size_t i = 0; i < count; i++) {
         const char *name = strings + symbols[i].st_name;
         uintptr_t address = map->l_addr + symbols[i].st_value, ours;
@@ -251,7 +241,7 @@ static void follow_children(const struct link_map *map) {
             (ours = ky_replace_starter(name, address)))
             symbols[i].st_value = ours - map->l_addr;
     }
-    if (can_change) mprotect(start, size, protection);
+    if (can_change) protect_symbols(symbols, count, protection);
 }
 
 /* The dynamic loader's interface */
