@@ -5,7 +5,6 @@ from __future__ import annotations
 import compileall
 import os
 import subprocess
-import sys
 import time
 from collections.abc import Iterator, Sequence
 from itertools import count
@@ -14,7 +13,7 @@ from pathlib import Path
 from support.releases import RELEASES, installed
 
 import kernyard as ky
-from benchmarks.harness import Figure, Sampler, UnavailableError, race, ratio, show
+from benchmarks.harness import Figure, UnavailableError, as_installed, in_new_process, race, ratio, show
 from kernyard.build.toolchain import native_toolchain
 
 FUNCTIONS, SOURCE_COUNT = 2000, 20
@@ -22,15 +21,6 @@ EIGEN = "/usr/include/eigen3"
 _ON_MAPS = """#include <Eigen/Dense>
 using Matrix = Eigen::Map<Eigen::MatrixXf>;
 void product(Matrix a, Matrix b, Matrix c) { c.noalias() = a * b; }
-"""
-_LOADS = """
-import statistics, sys, time, kernyard
-times = []
-for _ in range(int(sys.argv[2])):
-    start = time.perf_counter()
-    kernyard.load(sys.argv[1]).close()
-    times.append(time.perf_counter() - start)
-print(statistics.median(times))
 """
 
 
@@ -46,21 +36,30 @@ def _source() -> str:
     return "\n".join(lines)
 
 
-def _cached_loads(work: Path) -> Iterator[Figure]:
-    """Against the first release, each in a new process and with a cache of its own."""
+def _against_release(work: Path) -> Iterator[Figure]:
+    """Each in a new process, and with a cache of its own."""
     (source := work / "small.c").write_text("#include <kernyard.h>\n#include <math.h>\nvoid f(void) {}")
-    compileall.compile_dir(Path(ky.__file__).parent, quiet=1)  # as installing it does
-    packages = {"now": Path(ky.__file__).parents[1], "0.1.0": installed(RELEASES[0])}
+    packages = {
+        "now": as_installed(work),
+        "checkout": Path(ky.__file__).parents[1],
+        "0.1.0": installed(RELEASES[0]),
+    }
+    compileall.compile_dir(packages["checkout"], quiet=1)
+    load = f"kernyard.load({str(source)!r}).close()"
 
-    def sampler(name: str, loads: int) -> Sampler:
-        environment = {**os.environ, "PYTHONPATH": str(packages[name]), "KERNYARD_CACHE": str(work / name)}
-        command = [sys.executable, "-c", _LOADS, str(source), str(loads)]
-        subprocess.check_output(command, env=environment)
-        return lambda: float(subprocess.check_output(command, env=environment))
+    def times_of(statement: str, setup: str) -> dict[str, float]:
+        samplers = {
+            name: in_new_process(folder, statement, setup, KERNYARD_CACHE=str(work / name))
+            for name, folder in packages.items()
+        }
+        return race(samplers, rounds=25)
 
-    for what, loads in [("first in its process", 1), ("again", 100)]:
-        times = race({name: sampler(name, loads) for name in packages}, rounds=15)
-        yield ratio(f"a load from the cache, {what}", times, "now", "0.1.0", at_most=1.2)
+    yield ratio("the import, after NumPy's", times_of("import kernyard", "import numpy"), "now", "0.1.0")
+    times = times_of(load, "import kernyard")
+    yield ratio("a load from the cache, first in its process", times, "now", "0.1.0", at_most=1.1)
+    yield ratio("... from a checkout of the repository", times, "checkout", "0.1.0")
+    times = times_of(f"[{load} for _ in range(100)]", f"import kernyard; {load}")
+    yield ratio("100 more loads from the cache", times, "now", "0.1.0", at_most=1.1)
 
 
 def _race_compiler(
@@ -102,7 +101,7 @@ def _of_cxx(work: Path) -> Iterator[Figure]:
 
 
 def run(work: Path) -> Iterator[Figure]:
-    yield from _cached_loads(work)
+    yield from _against_release(work)
     times = _race_compiler(work / "many.c", _source(), "c")
     detail = " - ".join(f"{name} {show(seconds, 's')}" for name, seconds in times.items())
     what = f"loading {FUNCTIONS:,} functions, beyond compiling them"

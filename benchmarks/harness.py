@@ -9,9 +9,12 @@ A machine's speed drifts, so rivals take turns within one run and only their med
 
 from __future__ import annotations
 
+import compileall
 import importlib
 import os
+import shutil
 import statistics
+import subprocess
 import sys
 import time
 import timeit
@@ -19,6 +22,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
+
+import kernyard
 
 ROOT = Path(__file__).resolve().parents[1]
 SOURCES = ROOT / "benchmarks" / "sources"
@@ -128,3 +133,21 @@ def describe_machine() -> str:
     names = [line.partition(":")[2].strip() for line in lines if line.startswith("model name")]
     processor = names[0] if names else os.uname().machine
     return f"{processor}, {len(os.sched_getaffinity(0))} CPUs, Python {sys.version.split()[0]}"
+
+
+def as_installed(work: Path) -> Path:
+    """A folder with a compiled copy of the package. A checkout looks at all its files in each process."""
+    copy = shutil.copytree(Path(kernyard.__file__).parent, work / "site-packages" / "kernyard")
+    compileall.compile_dir(copy, quiet=1)
+    return copy.parent
+
+
+def in_new_process(packages: Path, statement: str, setup: str = "pass", **variables: str) -> Sampler:
+    """It has been run once."""
+    program = f"import time; {setup}; t = time.perf_counter(); {statement}; print(time.perf_counter() - t)"
+    command, environment = (
+        [sys.executable, "-c", program],
+        {**os.environ, "PYTHONPATH": str(packages), **variables},
+    )
+    subprocess.check_output(command, env=environment)
+    return lambda: float(subprocess.check_output(command, env=environment))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import compileall
 import importlib
 import os
 import statistics
@@ -20,7 +19,17 @@ import numpy as np
 from support.tvm import tvm_module
 
 import kernyard as ky
-from benchmarks.harness import SOURCES, Figure, Sampler, race, ratio, require, timed
+from benchmarks.harness import (
+    SOURCES,
+    Figure,
+    Sampler,
+    as_installed,
+    in_new_process,
+    race,
+    ratio,
+    require,
+    timed,
+)
 
 HERE = SOURCES / "host"
 INCLUDE = Path(ky.__file__).parent / "native" / "include"
@@ -34,7 +43,7 @@ def run(work: Path) -> Iterator[Figure]:
     yield from tvm_calls()
     yield from memory()
     yield from parallel_loops()
-    yield from start_up()
+    yield from start_up(work)
 
 
 def build_library(path: Path, compiler: str, arguments: Sequence[object]) -> Path:
@@ -229,17 +238,11 @@ def parallel_loops() -> Iterator[Figure]:
     yield Figure("CPU time of a pool that falls idle", idle, "s", at_most=0.002)
 
 
-def in_new_process(statement: str, setup: str = "pass") -> Sampler:
-    program = f"import time; {setup}; t = time.perf_counter(); {statement}; print(time.perf_counter() - t)"
-    return lambda: float(subprocess.check_output([sys.executable, "-c", program]))
-
-
-def start_up() -> Iterator[Figure]:
-    compileall.compile_dir(Path(ky.__file__).parent, quiet=1)  # as installing it does
-    load = f"kernyard.load({str(HERE / 'add.c')!r}).add"
-    in_new_process(load, "import kernyard")()
-    samplers = {name: in_new_process(f"import {name}") for name in ("kernyard", "numpy")}
-    times = race({**samplers, "first load": in_new_process(load, "import kernyard")}, rounds=15)
+def start_up(work: Path) -> Iterator[Figure]:
+    load, packages = f"kernyard.load({str(HERE / 'add.c')!r}).add", as_installed(work)
+    samplers = {name: in_new_process(packages, f"import {name}") for name in ("kernyard", "numpy")}
+    samplers["first load"] = in_new_process(packages, load, "import kernyard")
+    times = race(samplers, rounds=15)
     yield ratio("import kernyard, which imports NumPy", times, "kernyard", "numpy", at_most=1.3)
     yield Figure("loading a cached module, first in its process", times["first load"], "s", at_most=0.01)
     again = race({"load": timed(lambda: ky.load(HERE / "add.c").close())})["load"]

@@ -17,7 +17,7 @@ def test_calling_a_cached_kernel_imports_nothing_heavy():
         "import sys, numpy; before = set(sys.modules); import kernyard; "
         f"kernyard.load({path!r}).saxpy; print(*set(sys.modules) - before)"
     )
-    heavy = "elftools. pycparser. rich. typer. ml_dtypes. safetensors. subprocess. shutil. concurrent."
+    heavy = "elftools. pycparser. rich. typer. ml_dtypes. safetensors. subprocess. shutil. concurrent. queue."
     assert "kernyard.targets.host" in added
     assert [name for name in added if f"{name}.".startswith(tuple(heavy.split()))] == []
     assert [name for name in added if name.startswith(("kernyard.captures", "kernyard.checking"))] == []

@@ -228,3 +228,23 @@ def test_a_damaged_library_of_the_bundled_compiler_is_built_again(root, monkeypa
     [library] = root.glob("zig/*/o/*/libm.so*")
     library.write_bytes(b"")
     assert ky.load(source % 1).f(8) == 3
+
+
+def test_an_upgrade_or_an_edit_of_a_checkout_meets_no_stale_entry(tmp_path):
+    def version_in(folder):
+        program = "from kernyard.build import cache; print(cache.PACKAGE, cache.own_version())"
+        environment = {**os.environ, "PYTHONPATH": str(tmp_path / folder)}
+        package, version = subprocess.check_output([sys.executable, "-c", program], env=environment).split()
+        assert os.fsdecode(package) == str(tmp_path / folder / "kernyard")
+        return version
+
+    def install(folder):
+        shutil.copytree(cache.PACKAGE, tmp_path / folder / "kernyard", dirs_exist_ok=True)
+        return version_in(folder)
+
+    assert install("site-packages") == version_in("site-packages") != install("site-packages")
+    before = install("src")
+    assert version_in("src") == before
+    with open(tmp_path / "src/kernyard/native/core/abi.h", "a") as header:
+        header.write("\n")
+    assert version_in("src") != before

@@ -91,7 +91,12 @@ def digest(path: str) -> str:
 
 @cache
 def own_version() -> str:
-    """Identifies the code that makes images, so that an upgrade never meets a stale one."""
+    """Identifies the code that makes images, so that an upgrade never meets a stale one.
+
+    An installer writes every file anew, so there one stands for all. In a checkout any may change alone.
+    """
+    if os.path.basename(os.path.dirname(PACKAGE)) in ("site-packages", "dist-packages"):
+        return key(fingerprint(f"{PACKAGE}/__init__.py"))
     stamps = list[int]()
     folders = [f"{PACKAGE}/{part}" for part in ("build", "signature", "native", "targets")]
     for folder in folders:  # os.walk takes nearly twice as long, in each process's first load

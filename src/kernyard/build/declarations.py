@@ -30,10 +30,11 @@ from kernyard.build.watched import Watched
 from kernyard.errors import BuildError
 from kernyard.signature import cxx, marks
 from kernyard.signature.answers import BIT_QUESTION, Answers
+from kernyard.signature.declared import Declarations
 from kernyard.signature.dwarf import read_dwarf
 from kernyard.signature.expression import UnreadableError
 from kernyard.signature.index import Index
-from kernyard.signature.model import Declarations, Signature
+from kernyard.signature.model import Signature
 from kernyard.signature.scanner import WORD, Scan, scan, types_only
 from kernyard.signature.source import Wanted, ask_ahead, read_source
 

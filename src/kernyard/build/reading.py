@@ -19,7 +19,8 @@ from kernyard.errors import BuildError
 from kernyard.signature import tvm
 from kernyard.signature.agreement import contradiction
 from kernyard.signature.cxx import base_of
-from kernyard.signature.model import Declarations, PointerType, Signature, Unsupported
+from kernyard.signature.declared import Declarations
+from kernyard.signature.model import PointerType, Signature, Unsupported
 from kernyard.signature.rules import has_other_convention
 from kernyard.signature.source import Wanted, annotation_count
 

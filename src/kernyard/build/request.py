@@ -12,7 +12,6 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Literal, TypeAlias
 
 from kernyard.errors import ArgumentError, LoadError, shortened
-from kernyard.signature.cxx import MAX_NAME, split_name
 
 PathLike: TypeAlias = str | os.PathLike[str]
 Files: TypeAlias = PathLike | bytes | Iterable[PathLike | bytes]
@@ -247,6 +246,8 @@ def identifiers(values: object, what: str) -> tuple[str, ...]:
 
 
 def _function_names(values: object) -> tuple[str, ...]:
+    from kernyard.signature.cxx import MAX_NAME, split_name  # not needed without exports=
+
     names = []
     for text in (_text(value, "exports") for value in _listed(values, "exports")):
         if (name := text if text.isidentifier() else split_name(text)) is None:

@@ -17,7 +17,7 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from kernyard.build import cache, sanitizing
+from kernyard.build import cache
 from kernyard.build.image import Image
 from kernyard.build.toolchain import PROCESSOR_FLAGS
 from kernyard.errors import LoadError
@@ -50,6 +50,7 @@ class SharedLinker:
     entries_per_callback = 32
 
     def link(self, parts: Parts, directory: str) -> Mapping[str, Any]:
+        from kernyard.build import sanitizing
         from kernyard.build.elf import read_elf
         from kernyard.build.libraries import Resolver, is_libc
 

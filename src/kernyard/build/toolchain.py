@@ -16,7 +16,6 @@ from typing import TYPE_CHECKING, Protocol
 
 from kernyard.build import cache
 from kernyard.build.entries import cached
-from kernyard.build.languages import LANGUAGES
 from kernyard.build.request import HEADER_VARIABLES
 from kernyard.errors import BuildError, shortened
 
@@ -243,6 +242,8 @@ class Toolchain:
 
     def compile_support(self, source: str, flags: Sequence[str] = ()) -> str:
         """The object of a source that is kernyard's, or in the cache."""
+        from kernyard.build.languages import LANGUAGES  # not needed to load from the cache
+
         command = self.compile_command(LANGUAGES[os.path.splitext(source)[1]], flags)
         return self.build_own("support.o", [*command, "-I", cache.NATIVE, "-c", source])
 

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import sys
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from kernyard import _native
 from kernyard.errors import ArgumentError
 from kernyard.runtime.scalars import complex_dtype_of, dtype_of, refuse_masked, type_name
 from kernyard.runtime.tensors import is_tensor, view_tensor
 from kernyard.signature.model import Scalar, StructType, Type, Unsupported, alignment_of
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
 
 VECTOR_ALIGNMENT = 64
 

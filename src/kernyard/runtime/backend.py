@@ -13,18 +13,17 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
 
 from kernyard._native import Port, RawLaunch
 from kernyard.build.image import Image
 from kernyard.build.request import Request
 from kernyard.errors import KernelError, TargetError
 
-Bytes: TypeAlias = NDArray[np.uint8]
+Bytes: TypeAlias = np.ndarray[Any, np.dtype[np.uint8]]
 
 # Runs import number N on a copy of its frame and of the memory behind each pointer rule (None
 # for NULL), changing them in place. It checks their sizes itself, so they may be untrusted.
@@ -44,8 +43,7 @@ class Capabilities:
     ranks: bool = True  # it has a real processor's speed, or counts instructions
 
 
-@dataclass(frozen=True)
-class Traits:
+class Traits(NamedTuple):
     """What is known of a kind of target before any is opened. Its provider has them as TRAITS."""
 
     in_this_process: bool = False  # a crash there ends the caller
@@ -53,7 +51,7 @@ class Traits:
     is_this_machine: bool = False  # it runs this machine's own objects, and takes the images of all that do
     language: str = "c"  # of its kernels
     suffixes: tuple[str, ...] = ()  # of the files in that language, unless it is C
-    isolating: Mapping[str, object] = field(default_factory=dict)  # options that make it survive a crash
+    isolating: Mapping[str, object] = {}  # options that make it survive a crash
     place: str = ""  # where code in its language runs, for messages
     mark: bytes = b""  # a pattern that tells a source in its language which has no name
     work_sizes: tuple[str, ...] = ()  # the options of `connect` and of a launch that may be expressions

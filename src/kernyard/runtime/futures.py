@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future
 from concurrent.futures._base import CANCELLED, CANCELLED_AND_NOTIFIED, FINISHED, PENDING, RUNNING
 from contextlib import suppress
+from queue import Empty, SimpleQueue
 from typing import Any, NoReturn, Protocol
 
 from kernyard.errors import TargetError
@@ -25,6 +26,20 @@ class _Queue(Protocol):
     def until(self, is_over: Callable[[], bool], timeout: float | None = None) -> bool: ...
     def wake_sleepers(self) -> None: ...
     def is_held_up(self) -> bool: ...
+
+
+class Bell(SimpleQueue[None]):
+    """Wakes the queue's idle thread. Unlike an Event, a Ctrl-C cannot leave it locked."""
+
+    def ring(self) -> None:
+        self.put(None)
+
+    def wait(self, seconds: float) -> bool:
+        try:
+            self.get(timeout=seconds)
+        except Empty:
+            return False
+        return True
 
 
 def _refuse_to_wait() -> NoReturn:

@@ -7,10 +7,9 @@ import operator
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from itertools import islice
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
-from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from kernyard import _native
 from kernyard.errors import ArgumentError, TargetError
@@ -20,6 +19,9 @@ from kernyard.runtime.lifetime import Hold, Lifetime
 from kernyard.runtime.scalars import dtype_of, shown, type_key, type_name
 from kernyard.runtime.session import Session
 from kernyard.signature.model import Type
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 _MOST_DIMENSIONS = 64  # NumPy's
 

@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
 
 from kernyard.errors import ArgumentError
 from kernyard.runtime import tensors
 from kernyard.runtime.handles import Buffer
 from kernyard.signature.model import MAX_NESTING
 
-Converter: TypeAlias = Callable[[NDArray[Any]], Any]
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+Converter: TypeAlias = "Callable[[NDArray[Any]], Any]"
 
 
 def first_array(values: Iterable[Any], depth: int = 0) -> Any:

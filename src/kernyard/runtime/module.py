@@ -11,7 +11,6 @@ from kernyard.runtime.copying import CopiedAsItself
 from kernyard.runtime.kernel import Kernel
 from kernyard.runtime.lifetime import Claim
 from kernyard.runtime.loaded import LoadedModule
-from kernyard.signature import cxx
 from kernyard.signature.limits import excess_of
 
 if TYPE_CHECKING:
@@ -47,6 +46,8 @@ class Kernels(Mapping[str, Kernel]):
 
     def _full_name(self, name: str) -> str:
         """Of the one function of C++ that answers to it. Raises KeyError."""
+        from kernyard.signature import cxx  # not needed for C
+
         label = self._loaded.image.request.label
         if len(found := cxx.functions_named(name, self._loaded.interface.symbols)) > 1:
             choices = listed(found, 20, "; ")

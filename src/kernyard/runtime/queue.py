@@ -14,7 +14,6 @@ import atexit
 import threading
 from collections.abc import Callable, Sequence
 from functools import cache, partial
-from queue import Empty, SimpleQueue
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -60,7 +59,6 @@ class LaunchQueue:
             gate.queued
         )  # each until it has finished; direct calls wait meanwhile
         self._lock = SafeLock()
-        self._bell: SimpleQueue[None] = SimpleQueue()  # rung for the thread when it is idle
         self._ring: Callable[[], None] | None = None  # tells it of new entries, while it waits
         self._sleepers: dict[_thread.LockType, Callable[[], bool]] = {}
         self._total = 0  # the bytes that all entries so far have borrowed, and one more for each
@@ -179,15 +177,14 @@ class LaunchQueue:
     def _await_entries(self) -> bool:
         if self._entries:
             return True
-        self._ring = lambda: self._bell.put(None)
-        try:
-            while not self._entries:
-                self._bell.get(timeout=_LINGER_SECONDS)
-        except Empty:
-            with self._lock:
-                if not self._entries:
-                    self.thread = 0
-                    return False
+        bell = _futures().Bell()
+        self._ring = bell.ring
+        while not self._entries:
+            if not bell.wait(_LINGER_SECONDS):
+                with self._lock:
+                    if not self._entries:
+                        self.thread = 0
+                        return False
         self._ring = None
         return True
 

@@ -7,10 +7,9 @@ import operator
 import sys
 from contextlib import suppress
 from functools import lru_cache
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
-from numpy.typing import NDArray
 
 from kernyard.errors import ArgumentError, shortened
 from kernyard.signature.limits import excess_of
@@ -24,6 +23,9 @@ from kernyard.signature.model import (
     Void,
     bytes_touched,
 )
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
 
 _LETTERS = {"bool": "b", "int": "i", "uint": "u", "float": "f", "complex": "c"}
 

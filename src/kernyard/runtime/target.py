@@ -5,10 +5,9 @@ from __future__ import annotations
 import math
 import weakref
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
-from numpy.typing import ArrayLike, DTypeLike
 
 from kernyard.build.image import Image
 from kernyard.build.request import Files, PathLike, Request, make_request
@@ -23,6 +22,9 @@ from kernyard.runtime.loaded import LoadedModule
 from kernyard.runtime.module import Module
 from kernyard.runtime.scalars import refuse_masked
 from kernyard.runtime.session import Session
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike, DTypeLike
 
 
 class Target(CopiedAsItself):

@@ -9,9 +9,10 @@ from dataclasses import replace
 from typing import Any
 
 from kernyard.signature import classes, cxx, dies, rules
+from kernyard.signature.declared import Declarations, Origin
 from kernyard.signature.dies import having, name_of, value_of
 from kernyard.signature.dwarf_types import TypeReader
-from kernyard.signature.model import Declarations, Origin, Variable
+from kernyard.signature.model import Variable
 from kernyard.signature.skimming import Skimmed, skim
 
 _ASSEMBLER = 0x8001  # DW_LANG_Mips_Assembler: such units claim that functions take nothing

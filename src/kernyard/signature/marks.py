@@ -14,9 +14,10 @@ from pycparser import c_parser
 
 from kernyard.signature import extent as extents
 from kernyard.signature import rules
+from kernyard.signature.declared import Origin
 from kernyard.signature.expression import UnreadableError, read_extent
 from kernyard.signature.extent import Extent
-from kernyard.signature.model import Origin, Parameter, PointerType, Signature, flatten_array
+from kernyard.signature.model import Parameter, PointerType, Signature, flatten_array
 from kernyard.signature.scanner import WORD, Scan, closing
 from kernyard.signature.source import c_text
 

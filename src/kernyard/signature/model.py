@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import pairwise
@@ -134,8 +134,7 @@ class Lines(NamedTuple):
     after: Extent = ENDLESS
 
 
-@dataclass(frozen=True)
-class Use:
+class Use(NamedTuple):
     """What a kernel does within a flat array. In these extents, a float counts as 1 unless it is zero."""
 
     touched: Lines  # the other elements are gaps, which may be someone else's
@@ -160,8 +159,7 @@ class Parameter:
     use: Use | None = None  # if it is not all of the array that is read and written
 
 
-@dataclass(frozen=True)
-class Passing:
+class Passing(NamedTuple):
     """How a function of C++ takes an argument that the frame holds as C would have it."""
 
     by_address: bool = False
@@ -238,40 +236,12 @@ def raw_result(type_: Unsupported) -> StructType | None:
     return _whole_register("bytes", Scalar("uint", 1), size) if size else None
 
 
-@dataclass(frozen=True)
-class Variable:
+class Variable(NamedTuple):
     """A global variable."""
 
     name: str
     type: Type
     const: bool
-
-
-@dataclass(frozen=True)
-class Origin:
-    """Where debug information says that a function is defined."""
-
-    line: int
-    constants: Mapping[str, int]  # the integers among its template's arguments
-    is_optimised_by_clang: bool = False
-
-
-@dataclass
-class Declarations:
-    """What was read from one source, header or binary."""
-
-    functions: dict[str, Signature] = field(default_factory=dict)
-    variables: dict[str, Variable] = field(default_factory=dict)
-    structs: dict[str, StructType] = field(default_factory=dict)  # by tag and by typedef
-    origins: dict[str, Origin] = field(default_factory=dict)
-
-    def add_missing(self, other: Declarations) -> None:
-        for name, signature in other.functions.items():
-            self.functions.setdefault(name, signature)
-        for name, variable in other.variables.items():
-            self.variables.setdefault(name, variable)
-        for name, struct in other.structs.items():
-            self.structs.setdefault(name, struct)
 
 
 def slots_for(type_: Type) -> int:

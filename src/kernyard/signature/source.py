@@ -16,13 +16,13 @@ from pycparser import c_ast, c_generator
 
 from kernyard.signature import rules
 from kernyard.signature.answers import BIT_QUESTION, Answers
+from kernyard.signature.declared import Declarations
 from kernyard.signature.expression import UnreadableError, read_extent
 from kernyard.signature.extent import Extent
 from kernyard.signature.index import Index, is_vector
 from kernyard.signature.model import (
     MAX_NESTING,
     ArrayType,
-    Declarations,
     Field,
     Parameter,
     PointerType,

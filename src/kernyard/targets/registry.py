@@ -7,7 +7,6 @@ import os
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from fnmatch import fnmatchcase
 from functools import cache as remember
 from functools import partial
 from importlib import import_module
@@ -28,7 +27,7 @@ DEFAULT_SPEC = "host"
 ISOLATED_SPEC = "sandbox"  # the default wherever C code may be faulty
 MAX_THREADS = 1024  # KY_MAX_THREADS in native/core/group.h
 
-# The specs of each built-in kind, as shell patterns, and the module that provides it.
+# The specs of each built-in kind, where * stands for any ending, and the module that provides it.
 _BUILT_IN = {
     "host": "kernyard.targets.host",
     "sandbox": "kernyard.targets.sandbox",
@@ -86,7 +85,7 @@ def _find_provider(spec: str) -> Provider:
     if not isinstance(spec, str):
         raise ArgumentError(f"a target's spec is a string such as 'host', not {type(spec).__name__}")
     for pattern, module in _BUILT_IN.items():
-        if fnmatchcase(spec, pattern):
+        if spec == pattern or (pattern.endswith("*") and spec.startswith(pattern[:-1])):
             return cast(Provider, import_module(module))
     plugins = _plugins()
     if entry := plugins.get(spec) or plugins.get(spec.partition(":")[0]):

@@ -16,7 +16,8 @@ from kernyard.build.parts import is_method, symbols_of
 from kernyard.build.relocations import SymbolTable
 from kernyard.build.request import Request
 from kernyard.signature import cxx, marks, rules
-from kernyard.signature.model import Declarations, Scalar, Signature
+from kernyard.signature.declared import Declarations
+from kernyard.signature.model import Scalar, Signature
 from kernyard.targets.cuda.sources.compilers import STUB
 
 MAIN = Signature("main", Scalar("int", 4), (), "int main(void)")
