@@ -136,9 +136,12 @@ def _unpickled(pieces: list[memoryview]) -> Any:
 
 
 class _Channel:
+    """The sides take turns, so nothing is left in the buffer between messages."""
+
     def __init__(self, connected: socket.socket) -> None:
         connected.setblocking(True)  # whatever socket.setdefaulttimeout says
         self._socket = connected
+        self._reader = open(connected.fileno(), "rb", closefd=False)  # noqa: SIM115
         self._poller = select.poll()
         self._poller.register(connected, select.POLLIN)
 
@@ -152,16 +155,14 @@ class _Channel:
         return bool(self._poller.poll(min(seconds, 2e6) * 1000))
 
     def receive(self) -> list[memoryview]:
-        (count,) = self._read(8).cast("Q")
-        return [self._read(size) for size in self._read(8 * count).cast("Q")]
+        (count,) = self._filled(bytearray(8)).cast("Q")
+        first, *arrays = self._filled(bytearray(8 * count)).cast("Q")
+        return [self._filled(bytearray(first)), *(self._filled(np.empty(x, np.uint8).data) for x in arrays)]
 
-    def _read(self, size: int) -> memoryview:
-        rest = data = np.empty(size, np.uint8).data
-        while rest:
-            if not (count := self._socket.recv_into(rest)):
-                raise EOFError
-            rest = rest[count:]
-        return data
+    def _filled(self, room: bytearray | memoryview) -> memoryview:
+        if self._reader.readinto(room) != len(room):
+            raise EOFError
+        return memoryview(room)
 
     def close(self) -> None:
         self._socket.close()

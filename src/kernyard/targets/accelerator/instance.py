@@ -77,7 +77,7 @@ class AcceleratorInstance(Instance):
             result = self.idle_result()
         else:
             result = self._run(plain, is_judged=JUDGED in given)
-            launch.frame[: len(result.returned)] = np.frombuffer(result.returned, _BYTE)
+            launch.frame.data[: len(result.returned)] = result.returned
             if result.addresses:
                 launch.addresses = [0, *(result.addresses[x.memory] + x.offset for x in places)]
         if not launch.is_measured:

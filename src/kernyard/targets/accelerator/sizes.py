@@ -72,8 +72,8 @@ class WorkSize(NamedTuple):
             type_, at = _integers(signature)[str(name)]
             return int(decode_scalar(type_, frame[at : at + type_.size].tobytes()))
 
-        if formulas is None:
-            return None
+        if formulas is None or all(type(x) is int and self.least <= x < MAX_ITEMS for x in formulas):
+            return formulas
         return self.checked(signature.name, tuple(measure(formulas, read, f"{signature.name}'s {self.name}")))
 
 

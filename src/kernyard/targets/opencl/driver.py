@@ -175,12 +175,15 @@ class OpenclDriver(Driver):
         views = {value.memory: value for value in values if isinstance(value, View)}
         with _failing_as(TargetError, f"{name}: the device cannot hold its arguments"):
             memories = [self._upload(data, views[i]) for i, data in enumerate(arguments.memories)]
-        passed = {}  # the kernel does not keep them alive
+        passed: dict[object, Any] = {}  # the kernel does not keep them alive
         for index, value in enumerate(values):
-            with _failing_as(ArgumentError, f"{name}: the driver refuses argument {index}"):
-                if value not in passed:
-                    passed[value] = self._pass(value, memories)
-                kernel.set_arg(index, passed[value])
+            try:
+                if (given := passed.get(value)) is None:
+                    given = passed[value] = self._pass(value, memories)
+                kernel.set_arg(index, given)
+            except cl.Error as error:
+                status = _status(error.code)
+                raise ArgumentError(f"{name}: the driver refuses argument {index} ({status})") from None
         self._check_local_memory(name, values, info)
         sizes = arguments.options["sizes"]
         try:
@@ -195,7 +198,8 @@ class OpenclDriver(Driver):
             contents = [self._download(arguments.memories[i].size, memories[i], views[i]) for i in written]
         except cl.Error as error:
             self.fail(name, error.code)
-        return DeviceResult(contents, (event.profile.end - event.profile.start) * 1e-9)
+        seconds = (event.profile.end - event.profile.start) * 1e-9 if launch.is_measured else None
+        return DeviceResult(contents, seconds)
 
     def fail(self, name: str, status: int) -> NoReturn:
         raise KernelCrash(f"{name} failed on the device ({_status(status)})", cause=_status(status)) from None
