@@ -90,6 +90,8 @@ class SourceCompiler:
         return read_binary(path, self._toolchain.machine)
 
     def compile_all(self, sources: Sequence[Source]) -> list[Compiled]:
+        if len(sources) == 1:
+            return [self._compile(sources[0])]
         with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
             return list(pool.map(self._compile, sources))
 
@@ -144,11 +146,13 @@ class SourceCompiler:
             text.watch(watched)
             if self._is_cached:
                 Path(directory, _TEXT).write_bytes(text.text.encode(errors="surrogateescape"))
+        command = [*command, "-c", source.path, "-o", os.path.join(directory, OBJECT)]
+        # A cached step's questions would differ from those of the next build, and a check has no idle core.
+        if not (text and self.reads_prototypes) or self._is_cached or self._request.is_disposable:
+            toolchain.run(command)
+            return text
         with ThreadPoolExecutor(1) as pool:
-            output = os.path.join(directory, OBJECT)
-            compiling = pool.submit(toolchain.run, [*command, "-c", source.path, "-o", output])
-            # A cached step's questions would differ from those of the next build.
-            if text and self.reads_prototypes and not self._is_cached:
-                text.read_ahead(lambda: not compiling.done(), self._work)
+            compiling = pool.submit(toolchain.run, command)
+            text.read_ahead(lambda: not compiling.done(), self._work)
         compiling.result()
         return text

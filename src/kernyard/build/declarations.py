@@ -85,17 +85,22 @@ class Preprocessed:
     def index(self) -> Index:
         return Index(self.scan, any(flag.startswith("-fsso-struct") for flag in self.request.flags))
 
+    @cached_property
+    def _users_headers(self) -> list[str]:
+        """The headers that the compiler calls the user's, wherever they lie."""
+        names = [name for name, is_system in self.scan.files.items() if not is_system]
+        paths = [os.path.join(self.request.working_directory, name) for name in names]
+        return [path for path in paths if not path.startswith(cache.NATIVE)]
+
     def watch(self, watched: Watched) -> None:
-        """Notes the headers that the compiler calls the user's, wherever they lie."""
-        for name, is_system in self.scan.files.items():
-            path = os.path.join(self.request.working_directory, name)
-            if not is_system and not path.startswith(cache.NATIVE) and _may_note(path, self.toolchain):
+        for path in self._users_headers:
+            if _may_note(path, self.toolchain):
                 watched.add_if_used(path)
                 _require_readable(path)
 
     def bodies(self, functions: Container[str], statics: Container[str] = ()) -> dict[str, list[str]]:
         """The included files that hold the code of those functions with C's linkage."""
-        if not BY_NAME[self.source.language].has_prototypes or all(self.scan.files.values()):
+        if not BY_NAME[self.source.language].has_prototypes or not self._users_headers:
             return {}
         chunks = self.index.functions(functions, statics)
         found = {
@@ -106,7 +111,7 @@ class Preprocessed:
     def cxx_bodies(self, read: Declarations) -> dict[str, list[str]]:
         """The same by symbol, for those that were read from this source's debug information."""
         found = {}
-        for symbol, origin in () if all(self.scan.files.values()) else read.origins.items():
+        for symbol, origin in read.origins.items() if self._users_headers else ():
             place = marks.definition_of(read.functions[symbol], origin, self.declarators(cxx.base_of(symbol)))
             if place and place.body:
                 found[symbol] = self._files_of(

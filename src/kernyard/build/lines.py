@@ -68,7 +68,7 @@ def _opened(path: str) -> Iterator[Any]:
 def _dwarf_of(path: str) -> Any:
     """Its DWARFInfo, which remembers what it has parsed; or None."""
     with suppress(Exception), _opened(path) as elf:
-        return elf.get_dwarf_info() if elf.has_dwarf_info(strict=True) else None
+        return elf.get_dwarf_info(relocate_dwarf_sections=False) if elf.has_dwarf_info(strict=True) else None
     return None
 
 

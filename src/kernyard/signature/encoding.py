@@ -58,7 +58,7 @@ class Encoder:
                     self._structs.append(type_)
                 return ["struct", self._numbers[type_]]
         parameters = list(map(self._parameter, type_.parameters))
-        passing = list(map(list, type_.passing))
+        passing = [[each.by_address, each.size, each.words] for each in type_.passing]
         result = self.encode(type_.result)
         return [
             "function",

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Container, Iterator
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 from pycparser import c_ast, c_parser
@@ -46,6 +46,26 @@ def _unescape(name: str) -> str:
     return _ESCAPED.sub(lambda code: chr(int(code[1], 16)), name)
 
 
+# Files share their system headers, so what is found in a declaration's text is remembered.
+
+
+@lru_cache(8192)
+def _called(raw: str) -> list[str]:
+    return _CALLED.findall(raw)
+
+
+@lru_cache(8192)
+def _declares_type(raw: str) -> bool:
+    return _DECLARES_TYPE.search(raw) is not None and "template" not in raw
+
+
+@lru_cache(8192)
+def _declared_types(text: str) -> tuple[list[tuple[str, str]], list[str]]:
+    """The tags that it defines, each after its keyword, and the names that it may give to types."""
+    names = typedef_names(text) if re.search(r"\btypedef\b", text) else ()
+    return _TAG_DEFINITION.findall(text), [name for name in names if name not in _KEYWORDS]
+
+
 class Index:
     def __init__(self, scan: Scan, may_swap_bytes: bool = False) -> None:
         self._chunks, self._main_file = scan.chunks, scan.markers[:2][-1].file
@@ -60,19 +80,18 @@ class Index:
         self.tags: dict[str, tuple[str, Chunk]] = {}  # the keyword, and the definition
         self.cxx_tags: dict[str, str] = {}  # tags that name a type by themselves
         for chunk in scan.chunks:
-            if _DECLARES_TYPE.search(chunk.raw) and "template" not in chunk.raw:
+            if _declares_type(chunk.raw):
                 self._note_types(chunk)
 
     def _note_types(self, chunk: Chunk) -> None:
-        text = chunk.text
-        for keyword, tag in _TAG_DEFINITION.findall(text):
+        tags, names = _declared_types(text := chunk.text)
+        for keyword, tag in tags:
             self.tags.setdefault(tag, (keyword, chunk))
-        if re.search(r"\btypedef\b", text):
-            for name in typedef_names(text):
-                if name not in _KEYWORDS and name not in self.cxx_tags:
-                    is_first = self.typedefs.setdefault(name, chunk) is chunk
-                    if chunk.is_cxx and not chunk.is_system and not is_first:
-                        self.rivals.setdefault(name, []).append(chunk)
+        for name in names:
+            if name not in self.cxx_tags:
+                is_first = self.typedefs.setdefault(name, chunk) is chunk
+                if chunk.is_cxx and not chunk.is_system and not is_first:
+                    self.rivals.setdefault(name, []).append(chunk)
         if chunk.is_cxx:
             self.cxx_tags.update((tag, keyword) for keyword, tag in _CXX_TAG.findall(text.rstrip()))
 
@@ -131,17 +150,16 @@ class Index:
 
         None wants all of the user's. A static one must also be among the `statics`.
         """
-        chunks = [c for c in self._chunks if "(" in c.raw and (wanted is not None or not c.is_system)]
-        for chunk in sorted(chunks, key=lambda c: not c.has_c_linkage):
-            if (
-                wanted is not None
-                and chunk.is_system
-                and not any(n in wanted for n in _CALLED.findall(chunk.raw))
-            ):
+        for chunk in self._with_parentheses:
+            if chunk.is_system and (wanted is None or not any(map(wanted.__contains__, _called(chunk.raw)))):
                 continue
             for name in self._function_names(chunk):
                 if (wanted is None or name in wanted) and (name in statics or not _STATIC.match(chunk.text)):
                     yield name, chunk
+
+    @cached_property
+    def _with_parentheses(self) -> list[Chunk]:
+        return sorted((c for c in self._chunks if "(" in c.raw), key=lambda c: not c.has_c_linkage)
 
     def _function_names(self, chunk: Chunk) -> list[str]:
         if id(chunk) not in self._names:

@@ -159,7 +159,8 @@ class Parameter:
     use: Use | None = None  # if it is not all of the array that is read and written
 
 
-class Passing(NamedTuple):
+@dataclass(frozen=True)
+class Passing:
     """How a function of C++ takes an argument that the frame holds as C would have it."""
 
     by_address: bool = False

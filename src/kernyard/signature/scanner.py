@@ -276,7 +276,6 @@ def _drop_initializers(text: str) -> str:
     return "".join(kept) + (text[resume:] if skipping is None else "")
 
 
-@lru_cache(4096)
 def typedef_names(text: str) -> tuple[str, ...]:
     """The names that a typedef could declare: its words outside of members and parameters."""
     text = re.sub(r"\{.*\}|\[[^\]]*\]", " @ ", text, flags=re.DOTALL)

@@ -243,7 +243,7 @@ class _SourceBuild:
         declared = load_signatures(request.declared) if request.declared else {}
         signatures |= {name: declared[name] for name in signatures.keys() & declared}
         variables = [
-            replace(variable, type=types.of(variable.type))
+            variable._replace(type=types.of(variable.type))
             for compiled, code in zip(functions.compiled, codes, strict=True)
             if not self._toolchain.has_own_runtime  # which loads the code again, with variables of its own
             for variable in _variables(compiled, code)
