@@ -151,9 +151,7 @@ def no_such_function(
     if near := get_close_matches(name, names, 3):
         hint = f"{reason}. Or did" if reason else "did"
         hint += f" you mean {' or '.join(near)}?"
-    error = NoSuchFunctionError(f"exports: {request.label} has no function {name}; {hint}")
-    error.function = name
-    return error
+    return NoSuchFunctionError(f"exports: {request.label} has no function {name}; {hint}", name)
 
 
 def library_variables(

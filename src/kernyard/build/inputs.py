@@ -85,15 +85,27 @@ def _refuse_lookalikes(start: bytes, name: str) -> None:
             raise LoadError(f"{name} {explanation}")
 
 
+def contents_of(file: str | bytes, limit: int = MAX_SOURCE_BYTES) -> bytes:
+    """Of a source in any language. Raises LoadError for its size, or for an encoding such as UTF-16."""
+    name = file if isinstance(file, str) else "the source in memory"
+    try:
+        if (os.path.getsize(file) if isinstance(file, str) else len(file)) > limit:
+            raise LoadError(f"{name} is over the limit of {limit >> 20} MiB for a source")
+        contents = Path(file).read_bytes() if isinstance(file, str) else file
+    except OSError as error:
+        raise LoadError(f"cannot read {name}: {error.strerror}") from error
+    if problem := unreadable_encoding(contents):
+        raise LoadError(f"{name} {problem}")
+    return contents
+
+
 def classify(file: str | bytes, machine: str) -> Source | Binary:
     """Binaries are told by their content; bytes that are none are a source."""
     is_unnamed = isinstance(file, bytes)
     if isinstance(file, bytes):
         if file.startswith((ELF_MAGIC, ARCHIVE_MAGIC)):
             return _with_usual_suffix(read_binary(cache.store(file), machine, "the binary in memory"))
-        if problem := unreadable_encoding(file):
-            raise LoadError(f"the source in memory {problem}")
-        if b"\0" in file:
+        if b"\0" in contents_of(file):
             raise LoadError("the bytes are neither C source, nor an ELF file or archive")
         file = cache.store(file, suffix_of_text(file))
     suffix = os.path.splitext(file)[1]
@@ -102,12 +114,8 @@ def classify(file: str | bytes, machine: str) -> Source | Binary:
     if start.startswith((ELF_MAGIC, ARCHIVE_MAGIC)):
         return _with_usual_suffix(read_binary(file, machine))
     if language := LANGUAGES.get(suffix) or HEADERS.get(suffix):
-        if os.path.getsize(file) > MAX_SOURCE_BYTES:
-            raise LoadError(f"{file} is over the limit of {MAX_SOURCE_BYTES >> 20} MiB for a source")
-        if problem := unreadable_encoding(start):
-            raise LoadError(f"{file} {problem}")
-        if suffix == ".h":
-            language = LANGUAGES[suffix_of_text(Path(file).read_bytes())]
+        text = contents_of(file)
+        language = LANGUAGES[suffix_of_text(text)] if suffix == ".h" else language
         return Source(file, language, language == "c" and (is_unnamed or suffix == ".h"))
     _refuse_lookalikes(start, file)
     if suffix == ".cl":

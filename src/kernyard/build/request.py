@@ -27,7 +27,9 @@ _MAX_RESPONSE_FILES = 64
 class NoSuchFunctionError(LoadError):
     """One that exports= names."""
 
-    function = ""
+    def __init__(self, message: str, function: str = "") -> None:
+        super().__init__(message)
+        self.function = function
 
 
 @dataclass(frozen=True)

@@ -8,9 +8,9 @@ import os
 from contextlib import suppress
 
 from kernyard.build import cache
-from kernyard.build.diagnosis import unreadable_encoding
+from kernyard.build.inputs import contents_of
 from kernyard.build.languages import LANGUAGES
-from kernyard.build.request import MAX_SOURCE_BYTES, Request
+from kernyard.build.request import Request
 from kernyard.build.toolchain import INCLUDE
 from kernyard.build.units import Unit, UnitKind
 from kernyard.errors import ArgumentError, BuildError, LoadError
@@ -22,18 +22,9 @@ _SPIRV_MAGIC = b"\x03\x02\x23\x07"
 def read_code(file: str | bytes) -> tuple[UnitKind, bytes]:
     """A file's kind and contents. A source's messages will name its file."""
     name = file if isinstance(file, str) else "<bytes>"
-    if isinstance(file, str):
-        if os.path.splitext(file)[1] in LANGUAGES:
-            raise LoadError(f"{file}: an OpenCL device runs OpenCL C (.cl) and program binaries, not C")
-        try:
-            with open(file, "rb") as opened:
-                file = opened.read(MAX_SOURCE_BYTES + 1)
-        except OSError as error:
-            raise LoadError(f"cannot read {name}: {error.strerror}") from error
-    if len(file) > MAX_SOURCE_BYTES:
-        raise LoadError(f"{name} is over the limit of {MAX_SOURCE_BYTES >> 20} MiB for a program")
-    if problem := unreadable_encoding(file):
-        raise LoadError(f"{name} {problem}")
+    if os.path.splitext(name)[1] in LANGUAGES:
+        raise LoadError(f"{name}: an OpenCL device runs OpenCL C (.cl) and program binaries, not C")
+    file = contents_of(file)
     if file.startswith(_SPIRV_MAGIC):
         return "il", file
     if b"\0" in file or b"\n.address_size " in file:  # NVIDIA's binaries are PTX, which is text

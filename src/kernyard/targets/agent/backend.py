@@ -12,7 +12,7 @@ from abc import abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import count
-from typing import NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 from kernyard._native import RawLaunch
 from kernyard.build import cache
@@ -43,6 +43,18 @@ DEFAULT_OUTPUT_BYTES = 1 << 20
 _LAST_WORDS_BYTES = 1024
 _GRACE_SECONDS = 2.0  # loading a large library may take longer than any of its calls
 _UNLOAD_SECONDS = 5.0  # closing must end even where calls have no limit
+
+
+class FailedRequest(NamedTuple):
+    """As a channel tells of it."""
+
+    outcome: int  # the reply's status, or the reason for none
+    value: int = 0
+    payload: bytes | None = None
+    timeout: float = 0.0
+    raised: BaseException | None = None  # by an import
+    number: int = 0  # of the module
+    launch: RawLaunch | None = None
 
 
 class AgentInstance(PortInstance):
@@ -244,7 +256,7 @@ class AgentBackend(Backend):
         _, data = self.request(subject, protocol.READ, address, size)
         if len(data) != size:
             self._subject = subject
-            self.on_failure(protocol.BROKEN, 0, None, 0, None, 0, None)
+            self.on_failure(protocol.BROKEN)
         return data
 
     def write(self, address: int, data: bytes) -> None:
@@ -277,18 +289,12 @@ class AgentBackend(Backend):
             )
         return before + len(text) <= self._max_output and b""
 
-    def on_failure(
-        self,
-        outcome: int,
-        value: int,
-        payload: bytes | None,
-        timeout: float,
-        raised: BaseException | None,
-        number: int,
-        launch: RawLaunch | None,
-    ) -> NoReturn:
-        """`outcome` is a reply's status or the reason for none; `raised`, an import's exception."""
-        subject = launch.name if launch else self._subject
+    def on_failure(self, *facts: Any) -> NoReturn:
+        failure = FailedRequest(*facts)
+        self.raise_for(failure.launch.name if failure.launch else self._subject, failure)
+
+    def raise_for(self, subject: str, failure: FailedRequest) -> NoReturn:
+        outcome, value, payload, timeout, raised, number, launch = failure
         if outcome == protocol.TOO_LARGE:
             raise ArgumentError(f"{subject}: its arguments take {value} bytes, but memory={self.memory}")
         if outcome == protocol.TOO_DEEP:

@@ -9,7 +9,7 @@ from contextlib import ExitStack
 from dataclasses import replace
 from typing import NoReturn
 
-from kernyard._native import RawLaunch, StreamChannel, StreamPort
+from kernyard._native import StreamChannel, StreamPort
 from kernyard.build import cache
 from kernyard.build.entries import progress
 from kernyard.build.image import Image
@@ -20,7 +20,7 @@ from kernyard.build.shared import MAIN, SharedLinker
 from kernyard.errors import KernelCrash, LoadError, TargetError
 from kernyard.runtime.backend import Allocation, Importer, Settings
 from kernyard.targets.agent import protocol
-from kernyard.targets.agent.backend import DEFAULT_OUTPUT_BYTES, AgentBackend, AgentInstance
+from kernyard.targets.agent.backend import DEFAULT_OUTPUT_BYTES, AgentBackend, AgentInstance, FailedRequest
 from kernyard.targets.agent.protocol import LastWords, Started, Stopped
 from kernyard.targets.registry import MAX_THREADS
 from kernyard.targets.remote import packets
@@ -137,17 +137,8 @@ class RemoteBackend(AgentBackend):
         fate = "; the call may or may not have run, and is not repeated" if is_launch else ""
         raise TargetError(f"{subject}: on {self.settings.spec} {_LINK_FAULTS[fault]}{fate}{why}")
 
-    def on_failure(
-        self,
-        outcome: int,
-        value: int,
-        payload: bytes | None,
-        timeout: float,
-        raised: BaseException | None,
-        number: int,
-        launch: RawLaunch | None,
-    ) -> NoReturn:
-        subject = launch.name if launch else self._subject
+    def raise_for(self, subject: str, failure: FailedRequest) -> NoReturn:
+        outcome, value, *_, number, launch = failure
         if outcome in _LINK_FAULTS:
             self._lose_link(subject, outcome, launch is not None)
         if outcome == packets.ABANDONED and value and self._link is None:
@@ -158,7 +149,7 @@ class RemoteBackend(AgentBackend):
             )
         if outcome == protocol.REFUSED and number not in self._instances:
             raise TargetError(f"{subject} was not run: its module was closed")
-        super().on_failure(outcome, value, payload, timeout, raised, number, launch)
+        super().raise_for(subject, failure)
 
     def interrupt(self) -> None:
         if (channel := self._channel) is not None:

@@ -17,7 +17,7 @@ from kernyard.runtime.backend import Capabilities, Importer, Settings
 from kernyard.signature.model import SLOT_BYTES
 from kernyard.signature.rules import READS, WRITES
 from kernyard.targets.agent import protocol
-from kernyard.targets.agent.backend import AgentInstance
+from kernyard.targets.agent.backend import AgentInstance, FailedRequest
 from kernyard.targets.agent.endings import Argument
 from kernyard.targets.agent.protocol import LastWords, Stopped
 from kernyard.targets.sandbox import SandboxBackend, default_memory
@@ -146,24 +146,15 @@ class EnclaveBackend(SandboxBackend):
         self._hidden_fault = report.detail if report else ""
         return stopped, report
 
-    def on_failure(
-        self,
-        outcome: int,
-        value: int,
-        payload: bytes | None,
-        timeout: float,
-        raised: BaseException | None,
-        number: int,
-        launch: RawLaunch | None,
-    ) -> NoReturn:
-        subject = launch.name if launch else self._subject
+    def raise_for(self, subject: str, failure: FailedRequest) -> NoReturn:
+        outcome, _, payload, _, raised, number, _ = failure
         if outcome == protocol.REFUSED:
             raise ArgumentError(f"{subject}: {protocol.printable(payload or b'')}")
         if outcome == protocol.FAILED and raised is None and number in self._instances:
             _explain_if_not_opened(subject, payload or b"", self._instances[number].image)
         self._hidden_fault = ""
         try:
-            super().on_failure(outcome, value, payload, timeout, raised, number, launch)
+            super().raise_for(subject, failure)
         except KernelCrash:
             if not self._hidden_fault.isdigit():
                 raise

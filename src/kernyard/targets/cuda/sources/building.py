@@ -17,15 +17,14 @@ from typing import Any, cast
 from kernyard.build import cache, declarations, picking
 from kernyard.build.compiling import Compiled, SourceCompiler, is_sources_fault
 from kernyard.build.confine import for_request
-from kernyard.build.diagnosis import unreadable_encoding
 from kernyard.build.elf import ARCHIVE_MAGIC, ELF_MAGIC
 from kernyard.build.exports import MAX_DEBUG_BYTES
 from kernyard.build.image import write_manifest
-from kernyard.build.inputs import Binary, Source, classify
+from kernyard.build.inputs import Binary, Source, classify, contents_of
 from kernyard.build.interface import Interface
 from kernyard.build.languages import BY_NAME
 from kernyard.build.relocations import SymbolTable
-from kernyard.build.request import MAX_SOURCE_BYTES, Request
+from kernyard.build.request import Request
 from kernyard.build.watched import Watched
 from kernyard.errors import BuildError, LoadError
 from kernyard.signature.agreement import contradiction
@@ -102,13 +101,8 @@ def _classified(file: str | bytes, machine: str) -> bytes | str | Source | Binar
     """The contents of device code, the path of a source in CUDA, or else what is for the host."""
     if isinstance(file, str) and not file.endswith((*_SUFFIXES, *_CODE_SUFFIXES)):
         return classify(file, machine)
-    name = file if isinstance(file, str) else "the source in memory"
-    if (os.path.getsize(file) if isinstance(file, str) else len(file)) > MAX_SOURCE_BYTES:
-        raise LoadError(f"{name} is over the limit of {MAX_SOURCE_BYTES >> 20} MiB")
-    contents = Path(file).read_bytes() if isinstance(file, str) else file
-    if problem := unreadable_encoding(contents):
-        raise LoadError(f"{name} {problem}")
-    if is_device_code(contents) or name.endswith(_CODE_SUFFIXES):
+    contents = contents_of(file)
+    if is_device_code(contents) or (isinstance(file, str) and file.endswith(_CODE_SUFFIXES)):
         return contents
     if contents.startswith((ELF_MAGIC, ARCHIVE_MAGIC)) or (isinstance(file, bytes) and b"\0" in file[:1024]):
         return classify(file, machine)

@@ -16,6 +16,7 @@ from typing import Any
 from kernyard.build import cache
 from kernyard.build.confine import run_script
 from kernyard.build.entries import cached
+from kernyard.build.inputs import contents_of
 from kernyard.build.request import Request
 from kernyard.build.watched import Watched
 from kernyard.errors import BuildError, LoadError, shortened
@@ -54,7 +55,7 @@ def read_texts(request: Request) -> dict[str, str]:
         if not path.endswith(".py"):
             raise LoadError(f"{path} cannot be loaded together with Triton's kernels; load it by itself")
         try:
-            texts[path] = decode_source(_contents(file))
+            texts[path] = decode_source(contents_of(file, MAX_FILE_BYTES))
             imported = list(_imported(ast.parse(texts[path], path)))
         except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
             place = f"{path}:{error.lineno}" if isinstance(error, SyntaxError) and error.lineno else path
@@ -63,18 +64,6 @@ def read_texts(request: Request) -> dict[str, str]:
             beside = (os.path.join(os.path.dirname(file), f"{name}.py") for name in imported)
             pending += filter(os.path.isfile, beside)
     return texts
-
-
-def _contents(file: str | bytes) -> bytes:
-    if isinstance(file, str):
-        try:
-            with open(file, "rb") as opened:
-                file = opened.read(MAX_FILE_BYTES + 1)
-        except OSError as error:
-            raise LoadError(f"cannot read {error.filename}: {error.strerror}") from None
-    if len(file) > MAX_FILE_BYTES:
-        raise LoadError(f"a file of Triton's kernels may have {MAX_FILE_BYTES >> 20} MiB at most")
-    return file
 
 
 def _imported(tree: ast.Module) -> Iterator[str]:

@@ -129,9 +129,7 @@ def _offered(request: Request, functions: dict[str, Function]) -> dict[str, Func
         called = {x for each in functions.values() for x in each.globals if x != each.name and request.files}
         return {name: each for name, each in functions.items() if name not in called}
     for name in set(request.exports) - functions.keys():
-        error = NoSuchFunctionError(f"{request.label} has no function {name}; it has {listed([*functions])}")
-        error.function = name
-        raise error
+        raise NoSuchFunctionError(f"{request.label} has no function {name}; it has {listed(functions)}", name)
     return {name: functions[name] for name in request.exports}
 
 
