@@ -7,8 +7,6 @@ from support.emulator import FOLDER, Loaded, line_of, ptx_of
 import kernyard as ky
 from kernyard.targets.cuda.sim.machine import Fault, Machine
 
-pytestmark = pytest.mark.xdist_group("findings")
-
 # The cause, the thread, and some words of the message.
 ALWAYS_FOUND = {
     "writes_past_the_end": ("out-of-bounds write", 63, "offset 512 of its allocation, which has 512 bytes"),

@@ -9,8 +9,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import kernyard as ky
 
-pytestmark = pytest.mark.xdist_group("cuda_headers")
-
 LANE = np.arange(32)
 X = np.float32([0.25, -0.25, 1.25, 2.5, -1.5, *np.random.default_rng(1).uniform(-4, 4, 27)])
 

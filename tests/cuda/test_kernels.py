@@ -8,8 +8,6 @@ import pytest
 from ml_dtypes import bfloat16
 from numpy.testing import assert_allclose, assert_array_equal
 
-pytestmark = pytest.mark.xdist_group("cuda_kernels")
-
 
 @pytest.fixture(scope="module")
 def load(cuda):

@@ -8,8 +8,6 @@ from numpy.testing import assert_array_equal
 
 import kernyard as ky
 
-pytestmark = pytest.mark.xdist_group("cuda_launchers")
-
 SOURCE = Path(__file__).with_name("kernels") / "launchers.cu"
 X = np.arange(40, dtype=np.float32)
 

@@ -12,8 +12,6 @@ from support.rounding import FACTS, WHOLE, are_same, bits_of, edges, flushed, ro
 
 from kernyard.targets.cuda.sim.operations.spelling import width
 
-pytestmark = pytest.mark.xdist_group("cuda floats")
-
 ROUNDED, TO_WHOLE = "{rn,rz,rm,rp}", "{rni,rzi,rmi,rpi}"
 RULES = {}
 

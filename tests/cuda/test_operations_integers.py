@@ -10,8 +10,6 @@ from support.instructions import LOP3_TABLE, Instructions, operation, spelt
 from kernyard.targets.cuda.sim.operations import lookup
 from kernyard.targets.cuda.sim.operations.spelling import width
 
-pytestmark = pytest.mark.xdist_group("cuda integers")
-
 ALL, WORDS, BITS = "{u16,s16,u32,s32,u64,s64}", "{u32,s32}", "{b16,b32,b64}"
 LONG, CONVERTED = "{u32,s32,u64,s64}", "{u8,s8,u16,s16,u32,s32,u64,s64}"
 RULES = {}

@@ -14,8 +14,6 @@ from kernyard.build.cache import NATIVE
 from kernyard.build.processor import local_toolchain
 from kernyard.targets.cuda.sim.operations.spelling import width
 
-pytestmark = pytest.mark.xdist_group("cuda warps")
-
 SHUFFLES = spelt("shfl.sync.{up,down,bfly,idx}.b32")
 OF_MEMBERS = [
     *spelt("vote.sync.{all.pred,any.pred,uni.pred,ballot.b32}"),

@@ -15,8 +15,6 @@ from kernyard.targets.cuda.sources.clang import entry_of
 from kernyard.targets.cuda.sources.mending import mended
 from kernyard.targets.cuda.sources.options import read_options
 
-pytestmark = pytest.mark.xdist_group("cuda_sources")
-
 FLOAT, HALF = Scalar("float", 4), Scalar("float", 2)
 NAMES = """
 #include <kernyard.h>

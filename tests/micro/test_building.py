@@ -13,7 +13,6 @@ from kernyard.build.toolchain import zig_directory
 from kernyard.targets.micro import CPUS, libc
 from kernyard.targets.micro.cpus import toolchain_for
 
-pytestmark = pytest.mark.xdist_group("micro-building")
 M4 = ["-mcpu=cortex-m4", "-mthumb", "-mfpu=fpv4-sp-d16", "-mfloat-abi=hard"]
 
 PREBUILT = r"""

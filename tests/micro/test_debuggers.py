@@ -18,7 +18,6 @@ from support.probe import FLASH, FLASH_SIZE, RAM, RAM_SIZE, EmulatedProbe
 import kernyard as ky
 from kernyard.targets.micro import packets
 
-pytestmark = pytest.mark.xdist_group("micro-debuggers")
 TWICE = b"int twice(int x) { return 2 * x; }"
 
 

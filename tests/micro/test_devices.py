@@ -12,8 +12,6 @@ import kernyard as ky
 from kernyard.targets import registry
 from kernyard.targets.micro import CPUS, Device, connect_device
 
-pytestmark = pytest.mark.xdist_group("micro-devices")
-
 
 def test_the_manuals_examples_do_what_it_says(tmp_path):
     run_examples("docs/microcontrollers.md", tmp_path)

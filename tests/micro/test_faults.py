@@ -11,7 +11,6 @@ import pytest
 
 import kernyard as ky
 
-pytestmark = pytest.mark.xdist_group("micro-faults")
 ALL = [
     "cortex-m0",
     "cortex-m4",

@@ -13,8 +13,6 @@ import kernyard as ky
 from kernyard.targets.micro import CPUS
 from kernyard.targets.micro.emulated import EmulatedDevice
 
-pytestmark = pytest.mark.xdist_group("micro-fidelity")
-
 BOARDS = {  # with their RAM
     "cortex-m0": ("microbit", 0x20000000, 16 << 10),
     "cortex-m4": ("mps2-an386", 0x20000000, 1 << 18),

@@ -19,7 +19,6 @@ from kernyard.build.elf import Elf
 from kernyard.targets.micro import CPUS
 from kernyard.targets.micro.firmware import cpu_for, read_firmware
 
-pytestmark = pytest.mark.xdist_group("micro-firmware")
 CHIP = {"memory": 128 << 10, "flash": 1 << 20}
 BESIDE = b"""#include <stdio.h>
     #include <string.h>

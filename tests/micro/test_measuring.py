@@ -5,8 +5,6 @@ from support.tvm import tvm_module
 
 import kernyard as ky
 
-pytestmark = pytest.mark.xdist_group("micro-measuring")
-
 # 1 + 4 n + 1 instructions on Arm, of which one in each round is skipped; 1 + 2 n + 1 on RISC-V.
 LOOP = """
     .text

@@ -10,7 +10,6 @@ import kernyard as ky
 from kernyard.runtime.allocator import Allocator
 from kernyard.targets.micro.hosted import HostDevice
 
-pytestmark = pytest.mark.xdist_group("micro-memory")
 COUNT = b"int count(int n, const char x[n]) { return n + x[n - 1]; }"
 
 

@@ -11,8 +11,6 @@ from support.system import require_program
 
 import kernyard as ky
 
-pytestmark = pytest.mark.xdist_group("micro-real-code")
-
 
 @pytest.fixture(scope="module")
 def dsp():

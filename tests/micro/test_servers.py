@@ -16,8 +16,6 @@ import kernyard as ky
 from kernyard.targets.micro import packets
 from kernyard.targets.micro.probe import main_ram
 
-pytestmark = pytest.mark.xdist_group("micro-servers")
-
 SMALL = b"""int ask(int); int twice(int x) { return 2 * x; }
     int converse(int rounds) { int sum = 0; while (rounds--) sum += ask(rounds); return sum; }
     void spin(void) { for (;;) __asm__ volatile(""); }

@@ -6,7 +6,6 @@ from support.downloads import cmsisdsp_options
 
 import kernyard as ky
 
-pytestmark = pytest.mark.xdist_group("cmsis-dsp")
 TAPS, BLOCK = 29, 32
 
 

@@ -9,7 +9,6 @@ from support.system import missing
 
 import kernyard as ky
 
-pytestmark = pytest.mark.xdist_group("openblas")
 MULTIARCH = sysconfig.get_config_var("MULTIARCH")
 
 DECLARATIONS = """

@@ -20,8 +20,6 @@ from kernyard.build.models import find_model
 from kernyard.build.tvm import find_exports
 from kernyard.signature.relax.executable import SYMBOL
 
-pytestmark = pytest.mark.xdist_group("models")
-
 
 def as_bits(results):
     arrays = results if isinstance(results, tuple | list) else [results]
