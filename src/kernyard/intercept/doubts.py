@@ -60,8 +60,8 @@ class Doubts:
 
     def judge_all(self) -> None:
         """Those that are waiting, in order. One that cannot be read stays unverified."""
-        names = [name.split("-") for name in os.listdir(os.path.join(self.directory, _OUTPUTS))]
-        for number, process in sorted((int(a), int(b)) for a, b in names if b.isdigit()):
+        names = [x for x in os.listdir(os.path.join(self.directory, _OUTPUTS)) if not x.endswith(".partial")]
+        for number, process in sorted(tuple(map(int, name.split("-"))) for name in names):
             name = f"{number:06}-{process}.unfinished.safetensors"
             inputs = os.path.join(self.directory, store.LAUNCHES, name)
             outputs = os.path.join(self.directory, _OUTPUTS, f"{number}-{process}")

@@ -2,12 +2,10 @@
 #include "doubts.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <inttypes.h>
 #include <limits.h>
 #include <stdio.h>
 #include <string.h>
-#include <unistd.h>
 
 /* The program waits for the command to judge a kernel's first doubts, and whenever they fill so much. */
 enum { FIRST_COUNT = 64, BYTES_AT_ONCE = 1 << 28 };
@@ -27,14 +25,9 @@ void ky_doubt_add(ky_text *outputs, ky_text *description, const ky_operands *ope
 }
 
 static int write_outputs(const ky_writer *launch, const ky_text *outputs) {
-    char path[PATH_MAX], partial[PATH_MAX + 8];
+    char path[PATH_MAX];
     snprintf(path, sizeof path, "%s/doubts/%" PRIu64 "-%d", launch->capture, launch->number, launch->process);
-    snprintf(partial, sizeof partial, "%s.partial", path);
-    int file = open(partial, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
-    if (file < 0) return 0;
-    int is_written = !(ky_write_at(file, outputs->data, outputs->size, 0) | close(file)) && !rename(partial, path);
-    if (!is_written) unlink(partial);
-    return is_written;
+    return !ky_write_whole(path, outputs->data, outputs->size);
 }
 
 int ky_doubt_has_inputs(ky_record *inputs) {

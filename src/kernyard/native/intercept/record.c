@@ -126,21 +126,24 @@ void ky_record_incomplete(ky_record *record, const char *format, ...) {
     ky_text_quote(&record->incomplete, reason, strlen(reason));
 }
 
-int ky_record_store(const void *data, size_t size, char hash[KY_SHA256_HEX]) {
-    char path[PATH_MAX], partial[PATH_MAX];
-    const char *capture = ky_run_setting("capture");
-    ky_sha256(data, size, hash);
-    snprintf(path, sizeof path, "%s/files/%s", capture, hash);
-    if (access(path, F_OK) == 0) return 1;
-    snprintf(partial, sizeof partial, "%s/files/%s-%ld.partial", capture, hash, syscall(SYS_gettid));
+int ky_write_whole(const char *path, const void *data, size_t size) {
+    char partial[PATH_MAX + 32];
+    snprintf(partial, sizeof partial, "%s-%ld.partial", path, syscall(SYS_gettid));
     int file = open(partial, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
     int error = file < 0 ? errno : ky_write_at(file, data, size, 0);
     if (file >= 0 && close(file) && !error) error = errno;
     if (!error && rename(partial, path)) error = errno;
-    if (!error) return 1;
-    unlink(partial);
-    report_error(error);
-    return 0;
+    if (error) unlink(partial);
+    return error;
+}
+
+int ky_record_store(const void *data, size_t size, char hash[KY_SHA256_HEX]) {
+    char path[PATH_MAX];
+    ky_sha256(data, size, hash);
+    snprintf(path, sizeof path, "%s/files/%s", ky_run_setting("capture"), hash);
+    int error = access(path, F_OK) ? ky_write_whole(path, data, size) : 0;
+    if (error) report_error(error);
+    return !error;
 }
 
 void ky_record_file(ky_record *record, const char *name, const char *role, const char *hash) {

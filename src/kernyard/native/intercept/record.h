@@ -70,6 +70,9 @@ KY_HIDDEN void ky_value_bytes(ky_text *to, const char *dtype, size_t count, cons
 /* Says why the launch cannot be replayed faithfully. */
 KY_HIDDEN void ky_record_incomplete(ky_record *record, const char *format, ...) __attribute__((format(printf, 2, 3)));
 
+/* The file appears whole or not at all. Returns 0, or an errno value. */
+KY_HIDDEN int ky_write_whole(const char *path, const void *data, size_t size);
+
 /* Stores a source or binary under its hash, unless it is there. Returns 0 on failure. It reads all
  * of the data each time, so remember the hash. ky_record_file then names it in a launch. */
 KY_HIDDEN int ky_record_store(const void *data, size_t size, char hash[KY_SHA256_HEX]);
