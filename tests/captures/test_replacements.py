@@ -71,15 +71,26 @@ def test_replay_leaves_out_only_kernels_that_a_replacement_is_not_meant_for(
     assert (done.status, kernels, "half is left out" in done.err) == (status, replayed, bool(replayed))
 
 
-def test_verify_shows_wide_integers_in_full(hooked, failing, project):
-    source = "void bump(long x[1]) { x[0] = -(1L << 60) - %d; }"
+@pytest.mark.parametrize(
+    ("type_", "value", "expected", "actual"),
+    [
+        ("long", "-(1L << 60) - %d", -(1 << 60) - 1, -(1 << 60) - 2),
+        ("__int128", "-((__int128)1 << 90) - %d", -(1 << 90) - 1, -(1 << 90) - 2),
+        ("double", "0.5 * %d", 0.5, 1.0),
+        ("float _Complex", "0.5 * %d", "(0.5+0j)", "(1+0j)"),
+    ],
+)
+@pytest.mark.parametrize("words", [[], ["--atol", "0"]], ids=["as a doubt", "as a finding"])
+def test_verify_shows_numbers_in_full(hooked, failing, project, type_, value, expected, actual, words):
+    source = f"{type_} wide(void) {{ return {value}; }}"
     library = project.compile("libwide.so", source % 1)
-    main = project.write("wide_main.c", "void bump(long *); int main(void) { long x = 0; bump(&x); }")
+    declared = f"{type_} wide(void);"
+    main = project.write("wide_main.c", declared + "int main(void) { wide(); }")
     project.run("cc", main, library, "-o", program := os.path.abspath("main"))
-    options = "-k", "bump", "--with", project.write("wide.c", source % 2), "--verify"
-    _, report = hooked("swap", *options, program=[program], signature="void bump(long x[1]);")
+    options = "-k", "wide", "--with", project.write("wide.c", source % 2), "--verify", *words
+    _, report = hooked("swap", *options, program=[program], signature=declared)
     (found,) = report["first_difference"]["outputs"]
-    assert (found["expected"], found["actual"]) == (-(1 << 60) - 1, -(1 << 60) - 2)
+    assert (found["expected"], found["actual"]) == (expected, actual)
 
 
 def test_an_at_sign_in_the_cache_path_reaches_the_hooks_as_it_is():

@@ -12,6 +12,7 @@ import numpy as np
 
 from kernyard.captures.matcher import Matcher, make_matcher, near_names
 from kernyard.captures.places import namesakes, shown_kernel
+from kernyard.captures.values import decode_value
 from kernyard.errors import listed
 from kernyard.intercept.ledger import Counters
 from kernyard.intercept.model import (
@@ -145,15 +146,11 @@ def first_wrong_launch(findings: Sequence[Mapping[str, Any]]) -> WrongLaunch | N
 def _difference(finding: Mapping[str, Any]) -> Difference:
     error, rtol, atol = struct.unpack("3d", struct.pack("3Q", *finding["floats"]))
     shape = tuple(finding["shape"])
-    index = tuple(map(int, np.unravel_index(finding["first"], shape, finding.get("order", "C"))))
-    expected, actual = (_element(finding["dtype"], bytes.fromhex(finding[x])) for x in ("expected", "actual"))
+    index = tuple(map(int, np.unravel_index(finding["first"], shape, finding["order"])))
+    expected, actual = (_number(finding[x]) for x in ("expected", "actual"))
     return Difference(finding["name"], shape, finding["count"], error, index, expected, actual, rtol, atol)
 
 
-def _element(kind: str, data: bytes) -> int | float | complex:
-    if kind in "biu":
-        return int.from_bytes(data, "little", signed=kind == "i")
-    if kind == "B":  # the upper half of a float32
-        kind, data = "f", bytes(2) + data
-    value = np.frombuffer(data, f"{kind}{len(data)}")[0]
-    return complex(value) if kind == "c" else float(value)
+def _number(stored: Any) -> int | float | complex:
+    value = decode_value(stored, {})
+    return value if isinstance(value, int) else complex(value) if np.iscomplexobj(value) else float(value)

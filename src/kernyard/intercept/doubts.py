@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import math
 import os
 from collections import Counter
 from collections.abc import Iterator
@@ -114,14 +113,9 @@ def _read_outputs(path: str) -> Iterator[_Output]:
     with store.reading(path), open(path, "rb") as file:
         while line := file.readline():
             form = json.loads(line)
-            dtype = (
-                decode_dtype("bfloat16")
-                if form["dtype"] == "B"
-                else np.dtype(f"{form['dtype']}{form['size']}")
-            )
-            both = np.frombuffer(file.read(2 * form["bytes"]), dtype).reshape(2, -1)
-            shape = form["shape"] if math.prod(form["shape"]) == both.shape[1] else -1
-            yield _Output(form["name"], *(each.reshape(shape, order=form.get("order", "C")) for each in both))
+            dtype, count = decode_dtype(form["dtype"]), form["count"]
+            both = np.frombuffer(file.read(2 * count * dtype.itemsize), dtype).reshape(2, count)
+            yield _Output(form["name"], *(each.reshape(form["shape"], order=form["order"]) for each in both))
 
 
 def _parts(outputs: Any) -> dict[str, NDArray[Any]]:

@@ -17,7 +17,8 @@ static void gather(ky_text *to, const ky_operands *operands, const char *from) {
 }
 
 void ky_doubt_add(ky_text *outputs, ky_text *description, const ky_operands *operands) {
-    ky_text_format(outputs, "%s,\"bytes\":%zu}\n", ky_text_string(description), operands->count * operands->dtype.size);
+    ky_text_format(outputs, "%s,\"dtype\":\"%s\",\"count\":%zu}\n", ky_text_string(description),
+                   ky_dtype_name(operands->dtype), operands->count);
     outputs->failed |= description->failed;
     ky_text_free(description);
     gather(outputs, operands, operands->expected);

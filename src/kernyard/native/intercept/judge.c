@@ -47,9 +47,8 @@ int ky_is_margin_intact(ky_fenced span, int is_after) {
 
 static ky_text start_finding(const judgement *state, const char *fault, const char *name) {
     ky_text finding = ky_run_message("finding", state->kernel);
-    ky_text_format(&finding, ",\"process\":%d,\"id\":%" PRIu64 ",\"fault\":\"%s\",\"name\":", getpid(), state->id,
-                   fault);
-    ky_text_quote(&finding, name, strlen(name));
+    ky_text_format(&finding, ",\"process\":%d,\"id\":%" PRIu64 ",\"fault\":\"%s\"", getpid(), state->id, fault);
+    ky_text_member(&finding, "name", name);
     return finding;
 }
 
@@ -67,12 +66,6 @@ static int is_left_as_before(ky_operands operands) {
     return i == operands.count;
 }
 
-static void add_element(ky_text *to, const char *key, ky_dtype dtype, const char *at) {
-    ky_text_format(to, ",\"%s\":\"", key);
-    for (size_t i = 0; i < dtype.size; i++) ky_text_format(to, "%02x", (unsigned char)at[i]);
-    ky_text_append(to, "\"", 1);
-}
-
 static ky_difference compare_without_slack(ky_operands operands) {
     ky_text zeros = {0};
     size_t size = operands.count * sizeof *operands.slack;
@@ -83,10 +76,9 @@ static ky_difference compare_without_slack(ky_operands operands) {
     return found;
 }
 
-static void add_form(ky_text *to, const ky_view *view, ky_dtype dtype) {
-    ky_text_format(to, ",\"dtype\":\"%c\",\"size\":%d,\"shape\":[", dtype.kind, dtype.size);
-    for (size_t i = 0; i < view->rank; i++) ky_text_format(to, "%s%" PRId64, i ? "," : "", view->shape[i]);
-    ky_text_format(to, "],\"order\":\"%c\"", view->is_fortran ? 'F' : 'C');
+static void add_form(ky_text *to, const ky_view *view) {
+    ky_add_lengths(to, "shape", view->shape, view->rank);
+    ky_text_member(to, "order", view->is_fortran ? "F" : "C");
 }
 
 /* Compares the number that lies at `offset` in each of `count` items. An input must keep its bits. */
@@ -101,9 +93,9 @@ static int compare_numbers(judgement *state, const ky_view *view, ky_dtype dtype
                                         : ky_compare(&operands, view->is_written ? ky_run.tolerance : EXACTLY);
     if (!found.count) return 0;
     int is_rounded = state->has_floats || strchr("fBc", dtype.kind); /* a float may decide an integer */
-    if (state->doubts && is_rounded && isfinite(found.largest_error)) {
+    if (state->doubts && is_rounded && ky_dtype_name(dtype) && isfinite(found.largest_error)) {
         ky_text description = start_finding(state, "doubt", name);
-        add_form(&description, view, dtype);
+        add_form(&description, view);
         ky_doubt_add(state->doubts, &description, &operands);
         return 0;
     }
@@ -116,9 +108,11 @@ static int compare_numbers(judgement *state, const ky_view *view, ky_dtype dtype
     ky_float_bits error = {found.largest_error}, rtol = {found.tolerance.rtol}, atol = {found.tolerance.atol};
     ky_text_format(&finding, ",\"count\":%zu,\"first\":%zu,\"floats\":[%" PRIu64 ",%" PRIu64 ",%" PRIu64 "]",
                    found.count, found.first, error.bits, rtol.bits, atol.bits);
-    add_element(&finding, "expected", dtype, (const char *)operands.expected + found.first * operands.stride);
-    add_element(&finding, "actual", dtype, (const char *)operands.actual + found.first * operands.stride);
-    add_form(&finding, view, dtype);
+    ky_text_key(&finding, "expected");
+    ky_value_number(&finding, dtype, (const char *)operands.expected + found.first * operands.stride);
+    ky_text_key(&finding, "actual");
+    ky_value_number(&finding, dtype, (const char *)operands.actual + found.first * operands.stride);
+    add_form(&finding, view);
     ky_run_send(&finding);
     return 1;
 }

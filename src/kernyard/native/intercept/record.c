@@ -44,13 +44,13 @@ static int reserve(ky_record *record, uint64_t bytes) {
     return 0;
 }
 
-int ky_record_begin(ky_record *record, ky_kernel *kernel, uint64_t id, const char *kind, const char *device,
-                    const char *prototype, uint64_t bytes) {
+int ky_record_begin(ky_record *record, ky_kernel *kernel, uint64_t id, const char *device, const char *prototype,
+                    uint64_t bytes) {
     if (!ky_record_admits(kernel)) return 0;
     *record = (ky_record){.kernel = kernel, .writer = {.capture = ky_run_setting("capture"), .process = getpid()}};
     record->writer.is_self_contained = ky_run.mode != KY_CAPTURE; /* a doubt is removed once it is judged */
     if (!reserve(record, bytes)) return 0;
-    ky_text_member(&record->head, "kind", kind);
+    ky_text_member(&record->head, "kind", kernel->runtime);
     ky_text_member(&record->head, "kernel", kernel->name);
     if (kernel->library) ky_text_member(&record->head, "library", kernel->library);
     ky_text_member(&record->head, "prototype", prototype);
@@ -58,6 +58,27 @@ int ky_record_begin(ky_record *record, ky_kernel *kernel, uint64_t id, const cha
     ky_text_format(&record->head, ",\"id\":%" PRIu64 ",\"sequence\":%" PRIu64 ",\"process\":%d,\"thread\":%ld", id,
                    ky_run_next_sequence(), record->writer.process, syscall(SYS_gettid));
     return 1;
+}
+
+const char *ky_dtype_name(ky_dtype dtype) {
+    static const char kinds[] = "biufBc";
+    static const char *const names[][6] = {
+        /* by kind, and by the size's power of two */
+        {"bool"},
+        {"int8", "int16", "int32", "int64"},
+        {"uint8", "uint16", "uint32", "uint64"},
+        {NULL, "float16", "float32", "float64", "float128"},
+        {NULL, "bfloat16"},
+        {NULL, NULL, NULL, "complex64", "complex128", "complex256"},
+    };
+    return names[strchr(kinds, dtype.kind) - kinds][__builtin_ctz(dtype.size)];
+}
+
+void ky_add_lengths(ky_text *to, const char *name, const int64_t *lengths, size_t count) {
+    ky_text_key(to, name);
+    ky_text_append(to, "[", 1);
+    for (size_t i = 0; i < count; i++) ky_text_format(to, "%s%" PRId64, i ? "," : "", lengths[i]);
+    ky_text_append(to, "]", 1);
 }
 
 static void add_dtype(ky_text *to, const char *dtype) {
@@ -78,9 +99,9 @@ void ky_record_array_before(ky_record *record, const ky_array *array, const void
     ky_text *to = &record->arrays;
     ky_text_key(to, array->name);
     add_dtype(to, array->dtype);
-    ky_text_format(to, ",\"memory\":%" PRIu64 ",\"address\":%" PRIu64 ",\"shape\":[", array->memory, array->address);
-    for (size_t i = 0; i < array->rank; i++) ky_text_format(to, "%s%" PRId64, i ? "," : "", array->shape[i]);
-    ky_text_format(to, array->is_fortran ? "],\"order\":\"F\"}" : "]}");
+    ky_add_lengths(to, "shape", array->shape, array->rank);
+    ky_text_format(to, ",\"memory\":%" PRIu64 ",\"address\":%" PRIu64 "%s}", array->memory, array->address,
+                   array->is_fortran ? ",\"order\":\"F\"" : "");
     if (data) queue_tensor(record, "in", array, data);
 }
 
@@ -112,6 +133,22 @@ void ky_value_bytes(ky_text *to, const char *dtype, size_t count, const void *da
     for (size_t i = 0; digits && i < 2 * size; i++)
         digits[i] = "0123456789abcdef"[((const unsigned char *)data)[i / 2] >> (i % 2 ? 0 : 4) & 15];
     ky_text_append(to, "\"}", 2);
+}
+
+/* One of 16 bytes has no dtype, so it is written out. */
+static void add_wide_integer(ky_text *to, const char *at, int is_signed) {
+    unsigned __int128 value;
+    char digits[42] = "", *first = digits + sizeof digits - 1;
+    memcpy(&value, at, sizeof value);
+    int is_negative = is_signed && value >> 127;
+    for (value = is_negative ? -value : value; value || !*first; value /= 10) *--first = (char)('0' + value % 10);
+    ky_text_format(to, "%s%s", is_negative ? "-" : "", first);
+}
+
+void ky_value_number(ky_text *to, ky_dtype dtype, const void *at) {
+    const char *name = ky_dtype_name(dtype);
+    if (name) ky_value_bytes(to, name, 0, at, dtype.size);
+    else add_wide_integer(to, at, dtype.kind == 'i');
 }
 
 void ky_record_incomplete(ky_record *record, const char *format, ...) {

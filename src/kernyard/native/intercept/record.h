@@ -45,7 +45,7 @@ typedef struct ky_record {
 
 /* Starts a launch that ky_run_count has counted, on the thread that launched it. `bytes` is about
  * what its tensors will take. Returns 0 if a limit forbids it; there is then nothing to end. */
-KY_HIDDEN int ky_record_begin(ky_record *record, ky_kernel *kernel, uint64_t id, const char *kind, const char *device,
+KY_HIDDEN int ky_record_begin(ky_record *record, ky_kernel *kernel, uint64_t id, const char *device,
                               const char *prototype, uint64_t bytes);
 /* Whether the capture still takes launches: a cheap way to skip preparing one. It counts one that it turns away. */
 static inline int ky_record_admits(const ky_kernel *kernel) {
@@ -63,9 +63,15 @@ KY_HIDDEN void ky_record_array_after(ky_record *record, const ky_array *array, c
 KY_HIDDEN void ky_record_packed(ky_record *record, const char *prefix, const ky_array *array, ky_lines lines,
                                 const void *data, size_t size);
 
-/* Values: an array that was declared, and bytes that are a number or `count` of them (0 for one). */
+/* As a capture spells it, such as float32. NULL for an integer of 16 bytes, which has no name there. */
+KY_HIDDEN const char *ky_dtype_name(ky_dtype dtype);
+
+/* Values: an array that was declared; one number; and bytes that are a number or `count` of them (0 for one). */
 KY_HIDDEN void ky_value_array(ky_text *to, const char *name);
+KY_HIDDEN void ky_value_number(ky_text *to, ky_dtype dtype, const void *at);
 KY_HIDDEN void ky_value_bytes(ky_text *to, const char *dtype, size_t count, const void *data, size_t size);
+/* A whole member of a JSON object, such as a shape. */
+KY_HIDDEN void ky_add_lengths(ky_text *to, const char *name, const int64_t *lengths, size_t count);
 
 /* Says why the launch cannot be replayed faithfully. */
 KY_HIDDEN void ky_record_incomplete(ky_record *record, const char *format, ...) __attribute__((format(printf, 2, 3)));

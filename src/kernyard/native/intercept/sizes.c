@@ -35,10 +35,3 @@ ky_size_tally *ky_sizes_add(const ky_kernel *kernel, uint64_t hash, ky_text *mem
     }
     return tally;
 }
-
-void ky_sizes_list(ky_text *members, const char *name, const int64_t *lengths, size_t count) {
-    ky_text_key(members, name);
-    ky_text_append(members, "[", 1);
-    for (size_t i = 0; i < count; i++) ky_text_format(members, "%s%lld", i ? "," : "", (long long)lengths[i]);
-    ky_text_append(members, "]", 1);
-}

@@ -30,9 +30,6 @@ KY_HIDDEN ky_size_tally *ky_sizes_find(uint64_t hash);
 /* `members` are those of a JSON object, and are freed. NULL if there is no room. */
 KY_HIDDEN ky_size_tally *ky_sizes_add(const ky_kernel *kernel, uint64_t hash, ky_text *members);
 
-/* Adds a member that is a shape. */
-KY_HIDDEN void ky_sizes_list(ky_text *members, const char *name, const int64_t *lengths, size_t count);
-
 static inline void ky_sizes_count(ky_size_tally *sizes, uint64_t id) {
     if (sizes && !ky_increment(&sizes->launches)) sizes->first = id;
 }

@@ -54,22 +54,10 @@ static void add_pointer(ky_text *to, ky_blocks *blocks, const ky_type *type, con
     else add_list(to, blocks, block->item, data, block->count, depth);
 }
 
-/* One of 16 bytes has no dtype, so it is written out. */
-static void add_wide_integer(ky_text *to, const char *at, int is_signed) {
-    unsigned __int128 value;
-    char digits[42] = "", *first = digits + sizeof digits - 1;
-    memcpy(&value, at, sizeof value);
-    int is_negative = is_signed && value >> 127;
-    for (value = is_negative ? -value : value; value || !*first; value /= 10) *--first = (char)('0' + value % 10);
-    ky_text_format(to, "%s%s", is_negative ? "-" : "", first);
-}
-
 static void add_value(ky_text *to, ky_blocks *blocks, const ky_type *type, const char *at, int depth) {
     if (type->kind == KY_NOTHING) ky_text_format(to, "null");
-    else if (type->kind == KY_NUMBER && type->size == 16 && strchr("iu", type->dtype.kind))
-        add_wide_integer(to, type->width ? ky_widen(type, at, (char[16]){0}) : at, type->dtype.kind == 'i');
     else if (type->kind == KY_NUMBER)
-        ky_value_bytes(to, type->spelling, 0, type->width ? ky_widen(type, at, (char[16]){0}) : at, type->size);
+        ky_value_number(to, type->dtype, type->width ? ky_widen(type, at, (char[16]){0}) : at);
     else if (type->kind == KY_STRUCT) add_struct(to, blocks, type, at, depth);
     else if (type->kind != KY_ITEMS) add_pointer(to, blocks, type, at, depth);
     else if (type->item->kind == KY_NUMBER && type->count)
@@ -148,7 +136,7 @@ int ky_snapshot_start(ky_snapshot *snapshot) {
     for (size_t i = 0; i < blocks->count; i++)
         bytes += size_of(&blocks->all[i], KY_READ) * !blocks->all[i].is_out +
                  size_of(&blocks->all[i], KY_TOUCHED) * (size_t)blocks->all[i].is_written;
-    if (!ky_record_begin(record, &site->kernel, call->id, site->kernel.runtime, "host", call->prototype, bytes)) {
+    if (!ky_record_begin(record, &site->kernel, call->id, "host", call->prototype, bytes)) {
         ky_blocks_free(blocks);
         return 0;
     }

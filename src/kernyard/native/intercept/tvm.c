@@ -5,7 +5,6 @@
 #include <string.h>
 
 #include "blocks.h"
-#include "sizes.h"
 
 enum { DEVICE_CPU = 1, RESULT_SLOTS = 2 };
 
@@ -155,7 +154,7 @@ void ky_tvm_describe_sizes(ky_site *site, const ky_registers *registers, ky_text
     ky_invocation call = {.site = site};
     for (size_t i = 0, count = ky_tvm_read_call(&call, registers) ? call.parameters->count : 0; i < count; i++) {
         const ky_tvm_tensor *tensor = ky_tvm_tensor_of((const ky_tvm_any *)registers->rsi + i);
-        if (tensor) ky_sizes_list(to, call.parameters->members[i].name, tensor->shape, (size_t)tensor->rank);
+        if (tensor) ky_add_lengths(to, call.parameters->members[i].name, tensor->shape, (size_t)tensor->rank);
     }
     ky_text_free(&call.memory);
 }

@@ -69,25 +69,10 @@ static stored_program *store_program(const ky_cl_launch *launch) {
     return stored->details ? stored : NULL;
 }
 
-typedef struct {
-    char text[16];
-} dtype_name;
-
-static dtype_name name_of(ky_dtype dtype) {
-    dtype_name name;
-    snprintf(name.text, sizeof name.text, "%s%d",
-             dtype.kind == 'f'   ? "float"
-             : dtype.kind == 'u' ? "uint"
-                                 : "int",
-             8 * dtype.size);
-    return name;
-}
-
 /* Adds an array to the record, and to the values if there are any. */
 static void add_array(capture *c, ky_text *values, int is_after, const char *name, const ky_cl_view *view, size_t block,
                       size_t offset, size_t size) {
-    dtype_name dtype = name_of(view->dtype);
-    ky_array array = {name, dtype.text, view->rank, view->shape, size, block, offset, 0};
+    ky_array array = {name, ky_dtype_name(view->dtype), view->rank, view->shape, size, block, offset, 0};
     const char *data = c->job.memory + (is_after ? c->operands.size : 0) + view->place;
     (is_after ? ky_record_array_after : ky_record_array_before)(&c->record, &array, data);
     if (!values) return;
@@ -120,7 +105,7 @@ static void add_value(ky_text *to, const ky_cl_operand *operand, const ky_cl_par
     ky_text_key(to, parameter->name);
     if (operand->kind == KY_CL_VALUE) {
         size_t count = operand->size / dtype.size;
-        ky_value_bytes(to, name_of(dtype).text, count > 1 ? count : 0, operand->value, operand->size);
+        ky_value_bytes(to, ky_dtype_name(dtype), count > 1 ? count : 0, operand->value, operand->size);
     } else if (operand->kind == KY_CL_LOCAL) {
         ky_text_format(to, "%zu", operand->size);
     } else if (operand->kind == KY_CL_SAMPLER) {
@@ -149,11 +134,8 @@ static void add_details(capture *c) {
     }
     ky_text_format(to, "]");
     for (size_t which = 0; which < 3; which++) {
-        const size_t *size = c->sizes[which];
-        if (which && !size[0] && !size[1] && !size[2]) continue;
-        ky_text_key(to, size_names[which]);
-        for (cl_uint i = 0; i < c->rank; i++) ky_text_format(to, "%c%zu", i ? ',' : '[', size[i]);
-        ky_text_format(to, "]");
+        const int64_t *size = c->sizes[which];
+        if (!which || size[0] || size[1] || size[2]) ky_add_lengths(to, size_names[which], size, c->rank);
     }
 }
 
@@ -218,7 +200,7 @@ void ky_cl_describe_launch(capture *c, const ky_cl_launch *launch) {
     c->parameters->memo.references++;
     const size_t *sizes[] = {launch->global, launch->local, launch->offset};
     for (size_t i = 0; i < 3; i++)
-        if (sizes[i]) memcpy(c->sizes[i], sizes[i], launch->rank * sizeof(size_t));
+        for (size_t d = 0; sizes[i] && d < launch->rank; d++) c->sizes[i][d] = (int64_t)sizes[i][d];
 }
 
 void ky_cl_release_launch(capture *c) {
@@ -236,7 +218,7 @@ int ky_cl_begin_record(capture *c) {
     ky_text prototype = {0};
     ky_cl_show_prototype(&prototype, c->kernel->name, c->parameters);
     char *device = KY_CL_GET_STRING(GetDeviceInfo, c->device, CL_DEVICE_NAME);
-    int has_begun = ky_record_begin(&c->record, c->kernel, c->id, "opencl", device, ky_text_string(&prototype), bytes);
+    int has_begun = ky_record_begin(&c->record, c->kernel, c->id, device, ky_text_string(&prototype), bytes);
     free(device);
     ky_text_free(&prototype);
     return has_begun;

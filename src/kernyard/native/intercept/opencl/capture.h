@@ -16,7 +16,7 @@ typedef struct ky_cl_stored_launch {
     cl_device_id device;
     struct ky_cl_stored_program *program; /* NULL if it cannot be stored */
     cl_uint rank;
-    size_t sizes[3][3]; /* global, local and offset; all zeros where none is given */
+    int64_t sizes[3][3]; /* global, local and offset; all zeros where none is given */
     int has_inputs;
 } ky_cl_stored_launch;
 

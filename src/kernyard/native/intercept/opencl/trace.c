@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "../../hosted/linux.h"
+#include "../record.h"
 #include "../sizes.h"
 #include "stream.h"
 
@@ -64,8 +65,8 @@ static ky_size_tally *count_sizes(const ky_cl_launch *launch) {
     ky_size_tally *sizes = ky_sizes_find(hash);
     if (!sizes && ky_sizes_has_room(kernel)) {
         ky_text members = {0};
-        ky_sizes_list(&members, "global_size", global, rank);
-        if (launch->local) ky_sizes_list(&members, "local_size", local, rank);
+        ky_add_lengths(&members, "global_size", global, rank);
+        if (launch->local) ky_add_lengths(&members, "local_size", local, rank);
         sizes = ky_sizes_add(kernel, hash, &members);
     }
     ky_sizes_count(sizes, launch->id);
