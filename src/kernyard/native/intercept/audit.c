@@ -10,7 +10,6 @@
 #include <sys/mman.h>
 
 #include "../hosted/dynamic.h"
-#include "children.h"
 #include "library.h"
 #include "pending.h"
 
@@ -129,6 +128,16 @@ static int redirect(loading *it, size_t site_count) {
     return protect_symbols(it, &library->file, 0);
 }
 
+static void override(const loading *it, ElfW(Sym) * symbol, const ky_override *list) {
+    const char *name = it->strings + symbol->st_name;
+    uintptr_t base = it->map->l_addr, address = base + symbol->st_value;
+    for (; list->name; list++) {
+        if (*list->name != *name || strcmp(list->name, name)) continue;
+        if (list->real) memcpy(list->real, &address, sizeof address);
+        if (list->ours) symbol->st_value = (uintptr_t)list->ours - base;
+    }
+}
+
 /* The program's own copy of `environ`, if it has one, comes before the C library's. */
 static void stand_in_for_libc(loading *it) {
     enum { OLD_VERSION = 0x8000 };
@@ -138,18 +147,17 @@ static void stand_in_for_libc(loading *it) {
     if (is_libc) ky_file_map(&it->file);
     int can_change = is_libc && protect_symbols(it, &it->file, 1);
     for (size_t i = 0; i < it->count; i++) {
-        const char *name = it->strings + it->symbols[i].st_name;
-        uintptr_t address = it->map->l_addr + it->symbols[i].st_value, ours = 0;
-        if (it->symbols[i].st_shndx == SHN_UNDEF) continue;
+        ElfW(Sym) *symbol = &it->symbols[i];
+        const char *name = it->strings + symbol->st_name;
+        if (symbol->st_shndx == SHN_UNDEF) continue;
         int is_old = versions && versions[i] & OLD_VERSION && ky_starts_with(name, "posix_spawn"); /* it differs */
         if (!ky_program_environment && (!strcmp(name, "__environ") || !strcmp(name, "environ")))
-            ky_program_environment = (char ***)address;
+            ky_program_environment = (char ***)(it->map->l_addr + symbol->st_value);
         if (!can_change || is_old) continue;
-        if (strstr(name, "longjmp")) ours = ky_replace_jump(name, address);
-        else if (ky_starts_with(name, "dladdr")) ours = ky_replace_locator(name, address);
-        else if (ky_starts_with(name, "dl")) ours = ky_replace_loader(name, address);
-        else if (strchr("efps", *name)) ours = ky_replace_starter(name, address);
-        if (ours) it->symbols[i].st_value = ours - it->map->l_addr;
+        override(it, symbol, ky_starters);
+        override(it, symbol, ky_locators);
+        if (ky_run.mode != KY_TRACE) override(it, symbol, ky_jumps);
+        if (ky_run.mode != KY_SWAP) override(it, symbol, ky_loaders);
     }
     if (can_change) protect_symbols(it, &it->file, 0);
 }

@@ -4,8 +4,6 @@
  * of the setting "inherited". They also report a program that the hooks will be unable to enter.
  * Those of the exec family may run in the child of a vfork, so they use no heap. */
 #define _GNU_SOURCE
-#include "children.h"
-
 #include <elf.h>
 #include <fcntl.h>
 #include <limits.h>
@@ -265,36 +263,21 @@ static int our_pthread_create(pthread_t *thread, const pthread_attr_t *given, vo
     return real_pthread_create(thread, &larger, start, argument);
 }
 
-uintptr_t ky_replace_starter(const char *name, uintptr_t original) {
-#define ENTRY(function, real)                      \
-    {                                              \
-        #function, (uintptr_t)our_##function, real \
-    }
-    const struct {
-        const char *name;
-        uintptr_t ours;
-        void *real;
-    } starters[] = {
-        ENTRY(execve, &real_execve),
-        ENTRY(execvpe, &real_execvpe),
-        ENTRY(fexecve, &real_fexecve),
-        ENTRY(execveat, &real_execveat),
-        ENTRY(posix_spawn, &real_posix_spawn),
-        ENTRY(posix_spawnp, &real_posix_spawnp),
-        ENTRY(pthread_create, &real_pthread_create),
-        ENTRY(system, &real_system),
-        ENTRY(popen, &real_popen),
-        ENTRY(execv, NULL),
-        ENTRY(execvp, NULL),
-        ENTRY(execl, NULL),
-        ENTRY(execle, NULL),
-        ENTRY(execlp, NULL),
-    };
-    if (!strcmp(name, "putenv")) memcpy(&real_putenv, &original, sizeof original);
-    for (size_t i = 0; i < sizeof starters / sizeof *starters; i++) {
-        if (strcmp(name, starters[i].name)) continue;
-        if (starters[i].real) memcpy(starters[i].real, &original, sizeof original);
-        return starters[i].ours;
-    }
-    return 0;
-}
+const ky_override ky_starters[] = {
+    {"execve", (ky_function)our_execve, &real_execve},
+    {"execvpe", (ky_function)our_execvpe, &real_execvpe},
+    {"fexecve", (ky_function)our_fexecve, &real_fexecve},
+    {"execveat", (ky_function)our_execveat, &real_execveat},
+    {"posix_spawn", (ky_function)our_posix_spawn, &real_posix_spawn},
+    {"posix_spawnp", (ky_function)our_posix_spawnp, &real_posix_spawnp},
+    {"pthread_create", (ky_function)our_pthread_create, &real_pthread_create},
+    {"system", (ky_function)our_system, &real_system},
+    {"popen", (ky_function)our_popen, &real_popen},
+    {"putenv", NULL, &real_putenv},
+    {"execv", (ky_function)our_execv, NULL},
+    {"execvp", (ky_function)our_execvp, NULL},
+    {"execl", (ky_function)our_execl, NULL},
+    {"execle", (ky_function)our_execle, NULL},
+    {"execlp", (ky_function)our_execlp, NULL},
+    {0},
+};

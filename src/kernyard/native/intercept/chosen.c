@@ -13,7 +13,6 @@
 #include "../core/float_mode.h"
 #include "../hosted/linux.h"
 #include "blocks.h"
-#include "children.h"
 #include "pending.h"
 #include "verify.h"
 

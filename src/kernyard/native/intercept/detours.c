@@ -70,7 +70,8 @@ int ky_is_detoured(uintptr_t address) {
 /* The dynamic loader searches as its caller's file says. A function that ends by jumping there would show it a detour.
  */
 KY_HIDDEN uintptr_t ky_heeding_caller[4];
-KY_HIDDEN void ky_hook_before_loader(void), ky_show_caller(ky_registers *registers);
+extern KY_HIDDEN char ky_hook_before_loader[][16];
+KY_HIDDEN void ky_show_caller(ky_registers *registers);
 
 void ky_show_caller(ky_registers *registers) {
     uintptr_t address = registers->return_address;
@@ -80,12 +81,13 @@ void ky_show_caller(ky_registers *registers) {
     ky_pending_close((uintptr_t)&registers->return_address, how, registers);
 }
 
-uintptr_t ky_replace_loader(const char *name, uintptr_t original) {
-    static const char *const names[] = {"dlopen", "dlmopen", "dlsym", "dlvsym"};
-    for (size_t i = 0; ky_run.mode != KY_SWAP && i < sizeof names / sizeof *names; i++)
-        if (!strcmp(name, names[i])) return ky_heeding_caller[i] = original, (uintptr_t)ky_hook_before_loader + 16 * i;
-    return 0;
-}
+const ky_override ky_loaders[] = {
+    {"dlopen", (ky_function)ky_hook_before_loader[0], &ky_heeding_caller[0]},
+    {"dlmopen", (ky_function)ky_hook_before_loader[1], &ky_heeding_caller[1]},
+    {"dlsym", (ky_function)ky_hook_before_loader[2], &ky_heeding_caller[2]},
+    {"dlvsym", (ky_function)ky_hook_before_loader[3], &ky_heeding_caller[3]},
+    {0},
+};
 
 int ky_detour(ky_registers *registers) {
     area *it = current;

@@ -5,7 +5,6 @@
 #define _GNU_SOURCE
 #include <errno.h>
 #include <setjmp.h>
-#include <string.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -94,12 +93,13 @@ static void our_checked_longjmp(jmp_buf buffer, int value) {
     (note_jump(buffer) ? real_longjmp : real_checked_longjmp)(buffer, value);
 }
 
-uintptr_t ky_replace_jump(const char *name, uintptr_t original) {
-    if (ky_run.mode == KY_TRACE) return 0;
-    if (!strcmp(name, "__longjmp_chk")) return real_checked_longjmp = (jump *)original, (uintptr_t)our_checked_longjmp;
-    if (strcmp(name, "longjmp") && strcmp(name, "_longjmp") && strcmp(name, "siglongjmp")) return 0;
-    return real_longjmp = (jump *)original, (uintptr_t)our_longjmp; /* the three are one function */
-}
+const ky_override ky_jumps[] = {
+    {"longjmp", (ky_function)our_longjmp, &real_longjmp}, /* these three are one function */
+    {"_longjmp", (ky_function)our_longjmp, &real_longjmp},
+    {"siglongjmp", (ky_function)our_longjmp, &real_longjmp},
+    {"__longjmp_chk", (ky_function)our_checked_longjmp, &real_checked_longjmp},
+    {0},
+};
 
 /* At exit */
 

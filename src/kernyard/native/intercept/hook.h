@@ -48,6 +48,19 @@ typedef struct ky_registers {
     uintptr_t return_address;
 } ky_registers;
 
+/* A function of the program's C library, and what audit.c puts in its place. A list ends with one without a name. */
+typedef struct ky_override {
+    const char *name;
+    ky_function ours; /* NULL to leave it as it is */
+    void *real;       /* NULL, or a variable that gets its address */
+} ky_override;
+
+/* Those of children.c, library.c, exits.c and detours.c. */
+extern KY_HIDDEN const ky_override ky_starters[], ky_locators[], ky_jumps[], ky_loaders[];
+
+/* children.c. The address of the program's `environ`, which is set before any of its overrides runs. */
+extern KY_HIDDEN char ***ky_program_environment;
+
 /* entry.S */
 KY_HIDDEN void ky_hook_entry(void);
 KY_HIDDEN void ky_hook_exit(void);

@@ -179,10 +179,11 @@ static int our_dladdr1(const void *address, Dl_info *found, void **extra, int fl
 
 static int our_dladdr(const void *address, Dl_info *found) { return our_dladdr1(address, found, NULL, 0); }
 
-uintptr_t ky_replace_locator(const char *name, uintptr_t original) {
-    if (!strcmp(name, "dladdr1")) return memcpy(&real_dladdr1, &original, sizeof original), (uintptr_t)our_dladdr1;
-    return strcmp(name, "dladdr") ? 0 : (uintptr_t)our_dladdr;
-}
+const ky_override ky_locators[] = {
+    {"dladdr1", (ky_function)our_dladdr1, &real_dladdr1},
+    {"dladdr", (ky_function)our_dladdr, NULL},
+    {0},
+};
 
 /* Storing code */
 

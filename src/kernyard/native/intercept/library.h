@@ -78,9 +78,6 @@ KY_HIDDEN void ky_write_stub(unsigned char *code, ky_site *site);
  * If that is empty, its launches are only counted. */
 KY_HIDDEN void ky_site_describe(ky_site *site, const char *symbol, const char *declared);
 
-/* What is to stand in for this function of the program's C library, or 0. */
-KY_HIDDEN uintptr_t ky_replace_locator(const char *name, uintptr_t original);
-
 /* suppliers.c. One of the `loaded` libraries that defines what the `found` ones lack, or NULL. */
 KY_HIDDEN ky_library *ky_next_supplier(ky_library *const *found, size_t count, ky_library *loaded);
 

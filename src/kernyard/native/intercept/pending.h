@@ -47,13 +47,9 @@ KY_HIDDEN void ky_detours_move_to_program(void);
 KY_HIDDEN int ky_is_detoured(uintptr_t return_address);
 /* Has the call return through a detour, and says whether that could be done. */
 KY_HIDDEN int ky_detour(ky_registers *registers);
-/* What is to stand in for this function of the program's C library, or 0. */
-KY_HIDDEN uintptr_t ky_replace_loader(const char *name, uintptr_t original);
 
 /* exits.c */
 typedef int ky_personality(int version, int actions, uint64_t kind, void *exception, void *context);
 KY_HIDDEN ky_personality ky_detour_personality, ky_hook_switch_personality;
-/* What is to stand in for this function of the program's C library, or 0. */
-KY_HIDDEN uintptr_t ky_replace_jump(const char *name, uintptr_t original);
 
 #endif
