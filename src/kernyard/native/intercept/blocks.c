@@ -10,7 +10,7 @@
 
 #include "../core/extent.h"
 
-enum { PAGE = 4096, MAX_BLOCKS = 1024, MAX_DEPTH = 32, MAX_TEXT_BYTES = 1 << 20, MAX_VALUE_BYTES = 1 << 16 };
+enum { MAX_BLOCKS = 1024, MAX_DEPTH = 32, MAX_TEXT_BYTES = 1 << 20, MAX_VALUE_BYTES = 1 << 16 };
 enum { MAX_TAIL_BYTES = 16 << 20 };
 enum { POPULATE_READ = 22 }; /* MADV_POPULATE_READ, from Linux 5.14 */
 
@@ -20,18 +20,18 @@ static int is_page_readable(uintptr_t page) {
 }
 
 int ky_is_readable(const void *data, size_t size) {
-    uintptr_t first = (uintptr_t)data & -(uintptr_t)PAGE, end;
+    uintptr_t first = (uintptr_t)data & -(uintptr_t)KY_PAGE, end;
     if (!size) return 1;
     if (__builtin_add_overflow((uintptr_t)data, size, &end)) return 0;
-    if (size > 8 * PAGE && madvise((void *)first, end - first, POPULATE_READ) == 0) return 1;
-    for (uintptr_t page = first; page < end; page += PAGE)
+    if (size > 8 * KY_PAGE && madvise((void *)first, end - first, POPULATE_READ) == 0) return 1;
+    for (uintptr_t page = first; page < end; page += KY_PAGE)
         if (!is_page_readable(page)) return 0;
     return 1;
 }
 
 int64_t ky_text_length(const char *text) {
     for (const char *at = text; at - text < MAX_TEXT_BYTES && ky_is_readable(at, 1);) {
-        size_t rest = PAGE - (uintptr_t)at % PAGE, length = strnlen(at, rest);
+        size_t rest = KY_PAGE - (uintptr_t)at % KY_PAGE, length = strnlen(at, rest);
         if (length < rest) return at + length - text;
         at += rest;
     }
@@ -46,7 +46,7 @@ typedef struct {
 } walk;
 
 static void add_gap(walk *state, int is_written, const char *why) {
-    if (state->blocks->gaps.size < PAGE) ky_text_format(&state->blocks->gaps, "%s %s\n", state->path, why);
+    if (state->blocks->gaps.size < KY_PAGE) ky_text_format(&state->blocks->gaps, "%s %s\n", state->path, why);
     state->blocks->has_written_gap |= is_written;
 }
 
@@ -91,7 +91,7 @@ int ky_block_is_readable(const ky_reach *block, int which) {
         const char *end = block->data + runs.at + runs.size;
         if (known && end <= known) continue;
         if (!ky_is_readable(block->data + runs.at, runs.size)) return 0;
-        known = end + -(uintptr_t)end % PAGE;
+        known = end + -(uintptr_t)end % KY_PAGE;
     }
     return 1;
 }

@@ -13,6 +13,7 @@
 #include "../core/float_mode.h"
 #include "../hosted/linux.h"
 #include "blocks.h"
+#include "library.h"
 #include "pending.h"
 #include "verify.h"
 
@@ -23,7 +24,6 @@ void *ky_load_symbol(const char *path, const char *name) {
     return library ? dlsym(library, name) : NULL;
 }
 
-/* The answer is the number of a library of tables in the run's directory, or 0. */
 /* Those of the program's variables that start as the command has said. */
 static void add_environment(ky_text *to) {
     ky_text_format(to, ",\"environment\":[");
@@ -37,13 +37,14 @@ static void add_environment(ky_text *to) {
     ky_text_append(to, "]", 1);
 }
 
+/* The answer is the number of a library of tables in the run's directory, or 0. */
 void ky_ask_about(void *context, ky_registers *unused) {
     (void)unused;
     ky_site *site = context;
     /* A library's functions are dealt with together, but it has hundreds that are built in. */
     const char *name = site->built_in && ky_run.mode == KY_CAPTURE ? site->kernel.name : "";
     ky_text question = ky_run_message("question", &(ky_kernel){.runtime = "c", .name = name});
-    ky_library_describe(site->library, &question);
+    ky_file_describe(&site->library->file, &question);
     add_environment(&question);
     const ky_answer *answer = ky_run_ask(&question);
     if (answer && answer->numbers[0] > 0) {

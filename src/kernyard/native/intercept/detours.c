@@ -1,7 +1,6 @@
 #define _GNU_SOURCE
 #include "detours.h"
 
-#include <dlfcn.h>
 #include <string.h>
 #include <sys/mman.h>
 
@@ -34,8 +33,7 @@ void ky_detours_start(void) { use(&areas[0], ky_detours); }
 /* Many unwinders look only at the libraries of their own namespace, so a copy of the room is loaded there. */
 void ky_detours_move_to_program(void) {
     const char *path = ky_run_setting("detours");
-    void *library = path ? dlmopen(LM_ID_BASE, path, RTLD_NOW | RTLD_LOCAL) : NULL;
-    char *code = library ? dlsym(library, "ky_detours") : NULL;
+    char *code = path ? ky_load_symbol(path, "ky_detours") : NULL;
     if (code) use(&areas[1], code);
 }
 

@@ -83,9 +83,6 @@ extern KY_HIDDEN int (*ky_is_in_replacement)(void);
 
 /* library.c */
 KY_HIDDEN const ky_watched *ky_find_watched(const ky_hook_tables *tables, const char *symbol);
-/* Adds the members that tell the command which file it is to a JSON object. */
-KY_HIDDEN void ky_library_describe(const ky_library *library, ky_text *to);
-KY_HIDDEN const void *ky_library_contents(const ky_library *library, size_t *size);
 /* Stores the function's library and those that it needs, and names them in the record. */
 KY_HIDDEN void ky_site_record(const ky_site *site, ky_record *record);
 

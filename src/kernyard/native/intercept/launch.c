@@ -4,8 +4,6 @@
 #include "blocks.h"
 #include "pending.h"
 
-enum { PAGE = 4096 };
-
 KY_HIDDEN int ky_hook_enter(ky_registers *registers);
 KY_HIDDEN void ky_hook_leave(ky_registers *registers);
 
@@ -14,8 +12,8 @@ KY_HIDDEN void ky_hook_leave(ky_registers *registers);
 static KY_THREAD_LOCAL uintptr_t readable_page; /* within one launch */
 
 static int is_readable(const void *data, size_t size) {
-    uintptr_t page = (uintptr_t)data / PAGE;
-    if (page == readable_page && ((uintptr_t)data + size - 1) / PAGE == page) return 1;
+    uintptr_t page = (uintptr_t)data / KY_PAGE;
+    if (page == readable_page && ((uintptr_t)data + size - 1) / KY_PAGE == page) return 1;
     if (!ky_is_readable(data, size)) return 0;
     readable_page = page;
     return 1;
@@ -27,7 +25,7 @@ static int64_t value_of(const ky_size *size, const ky_registers *registers) {
 
 static uint64_t hash_of_sizes(const ky_site *site, const ky_registers *registers) {
     uint64_t hash = ky_sizes_hash_start(&site->kernel);
-    readable_page = (uintptr_t)registers / PAGE;
+    readable_page = (uintptr_t)registers / KY_PAGE;
     for (const ky_size *size = site->sizes; size && *size->name; size++)
         hash = ky_sizes_hash(hash, (uint64_t)value_of(size, registers));
     for (uint32_t i = 0; site->is_tvm && i < (uint32_t)registers->rdx; i++) {

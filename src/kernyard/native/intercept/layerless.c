@@ -3,7 +3,6 @@
  * The functions of such a loader that the layer has use for are watched, but not as kernels. The first call of
  * one starts the layer on top of the loader's own functions, and from then on they all lead to the layer's. */
 #define _GNU_SOURCE
-#include <dlfcn.h>
 #include <string.h>
 
 #include "library.h"
@@ -34,8 +33,7 @@ void ky_start_layer(void *context, ky_registers *unused) {
     void *below[KY_CL_TABLE_LENGTH] = {0}, *const *own = NULL;
     for (ky_site *site = loader->sites; site < loader->sites + loader->capacity; site++)
         if (!site->kernel.runtime) below[place_of(site->kernel.name)] = (void *)(uintptr_t)site->resolver;
-    void *layer = dlmopen(LM_ID_BASE, ky_run_setting("OPENCL_LAYERS"), RTLD_NOW | RTLD_LOCAL);
-    ky_cl_starter *start = layer ? (ky_cl_starter *)(uintptr_t)dlsym(layer, "ky_cl_start") : NULL;
+    ky_cl_starter *start = (ky_cl_starter *)(uintptr_t)ky_load_symbol(ky_run_setting("OPENCL_LAYERS"), "ky_cl_start");
     if (!start || start(loader->map->l_ld, KY_CL_TABLE_LENGTH, below, &(cl_uint){0}, &own))
         ky_run_note("error", "launches through %s are not seen: it ignores OPENCL_LAYERS, and the layer did not load",
                     loader->file.path);

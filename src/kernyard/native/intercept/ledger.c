@@ -9,15 +9,14 @@
 
 #include "../captures/checksum.h"
 
-enum { PAGE = 4096 };
-
 ky_ledger *ky_shared;
 size_t ky_shared_size;
 
 /* The kernel ORs zero into a word of each page. That takes the disk space, or fails with EFAULT. */
 int ky_has_room(void *start, size_t size) {
     int saved = errno, has_room = 1, unused = 0;
-    for (uintptr_t page = (uintptr_t)start & -(uintptr_t)PAGE; has_room && page < (uintptr_t)start + size; page += PAGE)
+    for (uintptr_t page = (uintptr_t)start & -(uintptr_t)KY_PAGE; has_room && page < (uintptr_t)start + size;
+         page += KY_PAGE)
         has_room =
             syscall(SYS_futex, &unused, FUTEX_WAKE_OP, 0, 0, page, FUTEX_OP(FUTEX_OP_OR, 0, FUTEX_OP_CMP_NE, 0)) >= 0 ||
             errno != EFAULT;

@@ -8,7 +8,7 @@
 
 #include "../captures/text.h"
 
-enum { KY_LEDGER_BUCKETS = 4096, KY_ENTRY_ALIGNMENT = 64 };
+enum { KY_LEDGER_BUCKETS = 4096, KY_ENTRY_ALIGNMENT = 64, KY_PAGE = 4096 };
 
 /* Why a capture takes no more launches. */
 typedef enum { KY_RUNNING, KY_AT_MAX_LAUNCHES, KY_AT_MAX_BYTES, KY_OUT_OF_ROOM } ky_stop;

@@ -153,8 +153,6 @@ void ky_library_close(uintptr_t closed) {
         if ((uintptr_t)library == closed) library->map = NULL, ky_wrappers_remove(library);
 }
 
-void ky_library_describe(const ky_library *library, ky_text *to) { ky_file_describe(&library->file, to); }
-
 /* A library may ask where one of its own functions lies, to find its file. It then passes a stub. */
 
 static int (*real_dladdr1)(const void *, Dl_info *, void **, int);
@@ -186,11 +184,6 @@ const ky_override ky_locators[] = {
 };
 
 /* Storing code */
-
-const void *ky_library_contents(const ky_library *library, size_t *size) {
-    *size = library->file.contents ? library->file.size : 0;
-    return library->file.contents;
-}
 
 /* How glibc's link_map goes on. To ask the loader for these names instead would take its lock within a launch. */
 typedef struct {

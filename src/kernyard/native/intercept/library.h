@@ -66,6 +66,7 @@ KY_HIDDEN void ky_file_locate(ky_file *file, const struct link_map *map);
 /* Both may be repeated. */
 KY_HIDDEN void ky_file_map(ky_file *file);
 KY_HIDDEN void ky_file_unmap(ky_file *file);
+/* Adds the members that tell the command which file it is to a JSON object. */
 KY_HIDDEN void ky_file_describe(const ky_file *file, ky_text *to);
 /* That of the segment which an address of the file lies in, or -1. */
 KY_HIDDEN int ky_file_protection(const ky_file *file, uintptr_t address);

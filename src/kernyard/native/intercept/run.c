@@ -106,8 +106,8 @@ ky_mode ky_run_open(void) {
     ky_run.epoch = &process->epoch;
     ky_run.range_count = ranges_size / sizeof *ky_run.ranges;
     ky_run.verifies = (int)ky_run_number("verify");
-    memcpy(&ky_run.tolerance.rtol, &(uint64_t){ky_run_number("rtol")}, sizeof(double));
-    memcpy(&ky_run.tolerance.atol, &(uint64_t){ky_run_number("atol")}, sizeof(double));
+    ky_float_bits rtol = {.bits = ky_run_number("rtol")}, atol = {.bits = ky_run_number("atol")};
+    ky_run.tolerance = (ky_tolerance){rtol.value, atol.value};
     if (ky_run_number("timeline") && (events = map_file("events", O_RDWR, &events_size)))
         event_capacity = events_size / sizeof *events;
     return ky_run.mode = (ky_mode)ky_run_number("mode");
@@ -115,8 +115,8 @@ ky_mode ky_run_open(void) {
 
 ky_text ky_run_message(const char *kind, const ky_kernel *kernel) {
     ky_text message = {0};
-    ky_text_format(&message, "{\"kind\":\"%s\",\"runtime\":\"%s\",\"kernel\":", kind, kernel->runtime);
-    ky_text_quote(&message, kernel->name, strlen(kernel->name));
+    ky_text_format(&message, "{\"kind\":\"%s\",\"runtime\":\"%s\"", kind, kernel->runtime);
+    ky_text_member(&message, "kernel", kernel->name);
     if (kernel->library) ky_text_member(&message, "library", kernel->library);
     return message;
 }

@@ -11,6 +11,7 @@
 #include "ledger.h"
 
 #define KY_THREAD_LOCAL _Thread_local __attribute__((tls_model("initial-exec")))
+#define KY_LETTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_" /* of a name in C */
 
 typedef enum { KY_OFF, KY_TRACE, KY_CAPTURE, KY_SWAP } ky_mode;
 

@@ -86,8 +86,7 @@ static pairing pair(const ky_invocation *call) {
     const ky_known *known = call->site->known;
     if (!call->site->is_tvm) return (pairing){known->replacement, known->arguments, known->sizes};
     ky_text question = ky_run_message("question", &call->site->kernel);
-    ky_text_key(&question, "prototype");
-    ky_text_quote(&question, call->prototype, strlen(call->prototype));
+    ky_text_member(&question, "prototype", call->prototype);
     ky_text_format(&question, ",\"arguments\":[");
     for (size_t i = 0; i < call->parameters->count; i++) {
         const ky_member *it = &call->parameters->members[i];

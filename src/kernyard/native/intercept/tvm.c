@@ -4,7 +4,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "blocks.h"
+#include "library.h"
 
 enum { DEVICE_CPU = 1, RESULT_SLOTS = 2 };
 
@@ -46,7 +46,6 @@ static const ky_type NOTHING = {.kind = KY_NOTHING}, HANDLE = {.kind = KY_OPAQUE
 static const ky_type OBJECT = {.kind = KY_OPAQUE, .size = 8, .is_written = 1};
 static const int64_t NO_SHAPE[1];
 static _Alignas(KY_TVM_ALIGNMENT) char NO_ELEMENTS[1]; /* an empty tensor may have no address, but is no NULL */
-static const char LETTERS[] = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_";
 
 typedef struct {
     ky_type parameters;
@@ -87,11 +86,12 @@ static const ky_type *element_of(const ky_tvm_tensor *tensor) {
 
 /* An entry's error messages quote it as `scale(A: Tensor([m, n], float32), alpha: float32)`. */
 static const char *find_prototype(const ky_site *site) {
-    size_t size, length = strlen(site->kernel.name);
-    const char *at = ky_library_contents(site->library, &size), *end = at + size;
+    const ky_file *file = &site->library->file;
+    size_t size = file->contents ? file->size : 0, length = strlen(site->kernel.name);
+    const char *at = file->contents, *end = at + size;
     for (; size && (at = memmem(at, (size_t)(end - at), site->kernel.name, length)); at++) {
         const char *nul = memchr(at, '\0', (size_t)(end - at));
-        if (nul && !(at[-1] && strchr(LETTERS, at[-1])) && at[length] == '(' && nul[-1] == ')' && strstr(at, ": "))
+        if (nul && !(at[-1] && strchr(KY_LETTERS, at[-1])) && at[length] == '(' && nul[-1] == ')' && strstr(at, ": "))
             return at;
     }
     return "";
@@ -108,7 +108,7 @@ static void name_parameters(description *call, const char *prototype, size_t cou
     const char *at = prototype + strcspn(prototype, "(");
     for (size_t i = 0; i < count; i++) {
         at += strspn(at, "(, ");
-        int length = (int)strspn(at, LETTERS);
+        int length = (int)strspn(at, KY_LETTERS);
         snprintf(call->own[i].name, sizeof call->own[i].name, "%.*s", length, at);
         if (!length || at[length] != ':' || is_taken(call, i))
             snprintf(call->own[i].name, sizeof call->own[i].name, "#%zu", i);

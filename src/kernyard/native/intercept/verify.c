@@ -6,9 +6,9 @@
 #include "../core/float_mode.h"
 #include "../hosted/linux.h"
 
-enum { PAGE = 4096, MASK_ALL_EXCEPTIONS = 0x1f80, POISON = 0xa5 };
+enum { MASK_ALL_EXCEPTIONS = 0x1f80, POISON = 0xa5 };
 
-static size_t whole_pages(size_t size) { return (size + PAGE - 1) & -(size_t)PAGE; }
+static size_t whole_pages(size_t size) { return (size + KY_PAGE - 1) & -(size_t)KY_PAGE; }
 
 /* The two kernels find other patterns in their margins, so results that depend on those differ. */
 static ky_fenced copy_of_span(const ky_verification *v, size_t span, int copy) {
@@ -69,7 +69,7 @@ static size_t lay_out(ky_verification *v) {
     v->span_count = ky_merge_spans(v->spans, 0, (uint32_t)v->blocks.count, v->span_of);
     for (size_t i = 0; i < v->span_count; i++) {
         size_t margin = ky_margin_for(v->spans[i].size);
-        v->places[i] = size + margin + ((uintptr_t)v->spans[i].data - size) % PAGE;
+        v->places[i] = size + margin + ((uintptr_t)v->spans[i].data - size) % KY_PAGE;
         size = v->places[i] + v->spans[i].size + margin;
     }
     return whole_pages(size);

@@ -33,11 +33,9 @@ typedef struct cl_image_desc {
 enum {
     CL_SUCCESS = 0,
     CL_COMPLETE = 0,
-    CL_OUT_OF_HOST_MEMORY = -6,
     CL_INVALID_VALUE = -30,
     CL_INVALID_PROGRAM_EXECUTABLE = -45,
     CL_INVALID_KERNEL_ARGS = -52,
-    CL_DEVICE_TYPE_CPU = 1 << 1,
     CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE = 1 << 0,
     CL_QUEUE_PROFILING_ENABLE = 1 << 1,
     CL_QUEUE_ON_DEVICE = 1 << 2,
@@ -47,9 +45,7 @@ enum {
     CL_MEM_HOST_WRITE_ONLY = 1 << 7,
     CL_MEM_HOST_NO_ACCESS = 1 << 9,
     CL_KERNEL_ARG_TYPE_CONST = 1 << 0,
-    CL_DEVICE_TYPE = 0x1000,
     CL_DEVICE_NAME = 0x102B,
-    CL_QUEUE_CONTEXT = 0x1090,
     CL_QUEUE_DEVICE = 0x1091,
     CL_QUEUE_PROPERTIES = 0x1093,
     CL_SNORM_INT8 = 0x10D0,
@@ -123,8 +119,6 @@ typedef void (*ky_cl_built)(cl_program, void *);
 #define KY_CL_FUNCTIONS(X)                                                                                             \
     X(3, cl_int, GetDeviceInfo, cl_device_id, KY_CL_INFO)                                                              \
     X(9, cl_command_queue, CreateCommandQueue, cl_context, cl_device_id, cl_ulong, cl_int *)                           \
-    X(10, cl_int, RetainCommandQueue, cl_command_queue)                                                                \
-    X(11, cl_int, ReleaseCommandQueue, cl_command_queue)                                                               \
     X(12, cl_int, GetCommandQueueInfo, cl_command_queue, KY_CL_INFO)                                                   \
     X(14, cl_mem, CreateBuffer, cl_context, cl_ulong, size_t, void *, cl_int *)                                        \
     X(15, cl_mem, CreateImage2D, cl_context, KY_CL_FORMAT, size_t, size_t, size_t, void *, cl_int *)                   \

@@ -8,6 +8,7 @@
 #include <sys/stat.h>
 
 #include "../../captures/checksum.h"
+#include "../run.h"
 #include "map.h"
 
 enum { MAX_DEPTH = 200, MAX_BYTES = 64 << 20 };
@@ -26,8 +27,6 @@ typedef struct file {
     const struct file *includer;
     int depth;
 } file;
-
-static const char LETTERS[] = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_";
 
 /* Within a line, as the preprocessor sees it. */
 static const char *skip_blanks(const char *at) {
@@ -48,7 +47,7 @@ static size_t length_of_name(const char *at) {
 
 /* #if cannot compare strings. So a macro that may name a header gets a twin, which numbers the definition. */
 static void note_macro(expansion *e, const char *name, const char *value) {
-    int length = (int)strspn(name, LETTERS);
+    int length = (int)strspn(name, KY_LETTERS);
     size_t size = length_of_name(value);
     if (!memchr(value, '.', size) || memchr(value, '%', size)) size = 0;
     ky_text_append(&e->macros, name, (size_t)length);
@@ -65,7 +64,7 @@ static void read_options(expansion *e, const char *options) {
         int is_directory = !strncmp(at, "-I", 2), is_macro = !strncmp(at, "-D", 2), is_quoted = 0;
         if (!strncmp(at, "-i", 2)) e->is_whole = 0; /* -include, -isystem and their like */
         if (is_directory || is_macro) at += 2 + strspn(at + 2, " \t");
-        if (is_macro) note_macro(e, at, at + strspn(at, LETTERS) + (at[strspn(at, LETTERS)] == '='));
+        if (is_macro) note_macro(e, at, at + strspn(at, KY_LETTERS) + (at[strspn(at, KY_LETTERS)] == '='));
         for (; *at && (is_quoted || (*at != ' ' && *at != '\t')); at++) {
             if (*at == '"') is_quoted = !is_quoted;
             else if (is_directory) ky_text_append(&e->directories, at, 1);
@@ -110,7 +109,7 @@ static const char *directive(const char *line, const char *word) {
     if (*line != '#' && strncmp(line, "%:", 2)) return NULL;
     line = skip_blanks(line + (*line == '#' ? 1 : 2));
     size_t length = strlen(word);
-    return strspn(line, LETTERS) != length || strncmp(line, word, length) ? NULL : skip_blanks(line + length);
+    return strspn(line, KY_LETTERS) != length || strncmp(line, word, length) ? NULL : skip_blanks(line + length);
 }
 
 static int ends_in_comment(const char *at, const char *end, int is_in_comment) {
@@ -153,7 +152,7 @@ static const char *include(expansion *e, const file *includer, const char *opera
 
 /* For `#include MACRO`: a branch for each definition of the macro so far. */
 static const char *include_by_macro(expansion *e, const file *includer, const char *operand) {
-    int length = (int)strspn(operand, LETTERS), count = 0;
+    int length = (int)strspn(operand, KY_LETTERS), count = 0;
     char *macros = ky_cl_copy(e->macros.data, e->macros.size), *end = macros + e->macros.size;
     for (char *name = macros, *header; name < end; name = header + strlen(header) + 1) {
         header = name + strlen(name) + 1;
@@ -196,7 +195,7 @@ static void expand(expansion *e, const file *source) {
         if (!is_in_comment && (operand = directive(line, "include"))) {
             rest = length_of_name(operand) ? include(e, source, operand) : include_by_macro(e, source, operand);
         } else if (!is_in_comment && (operand = directive(line, "define"))) {
-            note_macro(e, operand, skip_blanks(operand + strspn(operand, LETTERS)));
+            note_macro(e, operand, skip_blanks(operand + strspn(operand, KY_LETTERS)));
         } else if (!is_in_comment && (directive(line, "if") || directive(line, "elif"))) {
             rest = answer_has_include(e, source, line, end);
         } else if (!is_in_comment && (directive(line, "include_next") || directive(line, "import") ||

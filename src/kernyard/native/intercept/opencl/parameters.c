@@ -178,7 +178,8 @@ ky_cl_parameters *ky_cl_parameters_of(ky_cl_program *program, cl_device_id devic
     return known;
 }
 
-void ky_cl_show_parameter(ky_text *out, const ky_cl_parameter *parameter) {
+/* Such as `__global const float *x`. */
+static void show_parameter(ky_text *out, const ky_cl_parameter *parameter) {
     static const char *const spaces[] = {"__global ", "__local ", "__constant "};
     cl_uint space = parameter->space - CL_KERNEL_ARG_ADDRESS_GLOBAL;
     int is_const = parameter->is_read_only && parameter->space != CL_KERNEL_ARG_ADDRESS_CONSTANT;
@@ -192,7 +193,7 @@ void ky_cl_show_prototype(ky_text *out, const char *name, const ky_cl_parameters
     ky_text_format(out, "__kernel void %s(", name);
     for (cl_uint i = 0; i < parameters->count; i++) {
         if (i) ky_text_format(out, ", ");
-        ky_cl_show_parameter(out, &parameters->each[i]);
+        show_parameter(out, &parameters->each[i]);
     }
     ky_text_format(out, ")");
 }

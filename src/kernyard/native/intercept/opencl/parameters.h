@@ -32,8 +32,6 @@ KY_HIDDEN void ky_cl_read_parameters(ky_cl_parameters *, const ky_cl_program *, 
                                      cl_kernel);
 KY_HIDDEN void ky_cl_free_parameters(ky_cl_parameters *);
 
-/* Such as `__global const float *x`. */
-KY_HIDDEN void ky_cl_show_parameter(ky_text *out, const ky_cl_parameter *);
 KY_HIDDEN void ky_cl_show_prototype(ky_text *out, const char *name, const ky_cl_parameters *);
 
 #endif

@@ -1,9 +1,9 @@
 #include "programs.h"
 
-#include <ctype.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "../run.h"
 #include "includes.h"
 #include "map.h"
 
@@ -260,14 +260,12 @@ ky_cl_code ky_cl_unit_code(const ky_cl_unit *unit, cl_device_id device) {
     return code ? *code : (ky_cl_code){.data = ""};
 }
 
-static int is_word(char c) { return isalnum((unsigned char)c) || c == '_'; }
-
 /* 2 for `name(...) {`, 1 for any other mention. */
 static int evidence_of_definition(const char *text, const char *name) {
     int best = 0;
     for (const char *at = text; (at = strstr(at, name)); at++) {
         const char *after = at + strlen(name);
-        if ((at > text && is_word(at[-1])) || is_word(*after)) continue;
+        if ((at > text && strchr(KY_LETTERS, at[-1])) || strspn(after, KY_LETTERS)) continue;
         best = 1;
         if (after[strspn(after, " \t\r\n")] == '(' && after[strcspn(after, ";{")] == '{') return 2;
     }
