@@ -1,11 +1,12 @@
-"""The signatures that the hooks can be given: those of --signature, and the built-in ones."""
+"""The signatures that the hooks can be given: of --signature, of debug information, and the built-in ones."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 from kernyard.build import cache
+from kernyard.build.elf import Elf
 from kernyard.build.request import make_request
 from kernyard.build.toolchain import native_toolchain
 from kernyard.captures.matcher import Matcher
@@ -26,6 +27,18 @@ def read_signatures(options: Mapping[str, Any], is_wanted: Callable[[str], bool]
         assert text is not None
         symbols = {text.index.labels.get(name, name) for name, _ in text.index.functions(None)}
         return text.read(Wanted(set(filter(is_wanted, symbols)), {}), work).functions
+
+
+def debug_signatures(
+    elf: Elf, symbols: Collection[str], most_bytes: int | None = None
+) -> dict[str, Signature]:
+    """By symbol: those that its debug information has, unless that is too large to be read."""
+    if not symbols or elf.section(".debug_info") is None:
+        return {}
+    from kernyard.build.declarations import read_debug_information  # brings in the parsers
+    from kernyard.build.exports import MAX_DEBUG_BYTES
+
+    return read_debug_information(elf, symbols, (), most_bytes or MAX_DEBUG_BYTES).functions
 
 
 def has_all_lengths(signature: Signature) -> bool:

@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from kernyard.intercept.declared import debug_signatures
 from kernyard.intercept.linked import LinkedFile
 from kernyard.runtime.scalars import dtype_of
 from kernyard.signature.blas.declarations import Dialect, is_option, labels_of, signature_of
@@ -49,9 +50,9 @@ class Dialects:
         self, file: LinkedFile | None, entries: Mapping[str, BlasEntry]
     ) -> Iterator[tuple[str, Signature]]:
         """By symbol. `file` is None if it cannot be read any more."""
-        described = _described(file, entries) if file and entries else {}
+        described = debug_signatures(file.elf, entries) if file else {}
         for symbol, entry in entries.items():
-            defined = described.get(symbol)
+            defined = found if (found := described.get(symbol)) and not found.problem else None
             if defined and not _may_be(entry, defined):
                 self.namesakes[symbol] = defined.text
             elif defined and (dialect := _dialect_in(entry, defined)):
@@ -125,16 +126,6 @@ class Dialects:
         if len(lines) != len(calls):
             return [None] * len(calls)
         return [_Returned(*json.loads(line)) if line else None for line in lines]
-
-
-def _described(file: LinkedFile, entries: Mapping[str, BlasEntry]) -> dict[str, Signature]:
-    if file.elf.section(".debug_info") is None:
-        return {}
-    from kernyard.build.declarations import read_debug_information  # brings in the parsers
-    from kernyard.build.exports import MAX_DEBUG_BYTES
-
-    found = read_debug_information(file.elf, set(entries), (), MAX_DEBUG_BYTES).functions
-    return {symbol: signature for symbol, signature in found.items() if not signature.problem}
 
 
 def _counts(entry: BlasEntry, dialect: Dialect) -> tuple[int, int]:

@@ -19,6 +19,7 @@ from kernyard.captures.programs import BLAS_VARIABLES, blas_settings
 from kernyard.intercept import plans, registers
 from kernyard.intercept.declared import (
     built_in_entries,
+    debug_signatures,
     entry_behind,
     has_all_lengths,
     only_forwards,
@@ -34,6 +35,7 @@ from kernyard.intercept.reach import UNTOUCHED, Way, ways_to
 from kernyard.intercept.sizes import encode_sizes
 from kernyard.intercept.unmatched import readable, why_nothing
 from kernyard.signature import cxx, tvm
+from kernyard.signature.agreement import contradiction
 from kernyard.signature.blas.declarations import outline_of
 from kernyard.signature.model import Signature
 from kernyard.verdicts.replacements import names_of
@@ -272,9 +274,6 @@ class FunctionHooks(Hooks):
 
     def _originals_in(self, question: Mapping[str, Any]) -> dict[str, Signature]:
         """Of the functions in a library that need a signature, and that the first tables lack."""
-        from kernyard.build.declarations import read_debug_information  # brings in the parsers
-        from kernyard.build.exports import MAX_DEBUG_BYTES
-
         if question["kernel"]:
             return self._built_in_signatures(question, [question["kernel"]])
         planned, file = self._planned.get(question["path"], []), plans.loaded_file(question)
@@ -287,9 +286,7 @@ class FunctionHooks(Hooks):
         found = {x: replace(self._all_declared[name], name=x) for x, name in names.items() if name}
         found |= self._built_in_signatures(question, wanted)
         wanted -= {*found, *(x.symbol for x in planned if x.library != question["path"])}  # sources share it
-        if file and wanted:
-            found |= read_debug_information(file.elf, wanted, (), MAX_DEBUG_BYTES).functions
-        return found
+        return (found | debug_signatures(file.elf, wanted)) if file else found
 
     def _built_in_signatures(
         self, question: Mapping[str, Any], symbols: Iterable[str]
@@ -368,23 +365,15 @@ class FunctionHooks(Hooks):
                 declared = replace(self._all_declared[name], name=tally.name)
                 launched.setdefault(str(tally.library), {})[tally.name] = declared
         for elf in readable(launched):
-            from kernyard.build.declarations import read_debug_information  # brings in the parsers
-            from kernyard.build.exports import MAX_DEBUG_BYTES
-            from kernyard.signature.agreement import contradiction
-
             own = launched[elf.name]
-            for name, defined in read_debug_information(elf, own, (), MAX_DEBUG_BYTES).functions.items():
+            for name, defined in debug_signatures(elf, own).items():
                 if not defined.passing and (reason := contradiction(own[name], defined)):
                     yield f"--signature does not match {defined.text} of {elf.name}: {reason}"
 
 
 def _sizes_in(file: LinkedFile, symbol: str) -> bytes:
     """As far as its debug information tells them."""
-    if file.elf.section(".debug_info") is None:
-        return b""
-    from kernyard.build.declarations import read_debug_information  # brings in the parsers
-
-    found = read_debug_information(file.elf, {symbol}, (), _MAX_DEBUG_BYTES_FOR_SIZES).functions
+    found = debug_signatures(file.elf, {symbol}, _MAX_DEBUG_BYTES_FOR_SIZES)
     return encode_sizes(found[symbol]) if symbol in found else b""
 
 

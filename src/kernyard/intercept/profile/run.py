@@ -17,7 +17,7 @@ from kernyard.captures.matcher import make_matcher
 from kernyard.captures.places import file_of
 from kernyard.errors import ArgumentError
 from kernyard.intercept import processes
-from kernyard.intercept.declared import has_all_lengths, read_signatures
+from kernyard.intercept.declared import debug_signatures, has_all_lengths, read_signatures
 from kernyard.intercept.model import Interception
 from kernyard.intercept.profile.charging import LEAST_SHARE, HotFunction, Reach, charge
 from kernyard.intercept.profile.sampling import PERIOD_NS, StackSampler
@@ -98,11 +98,8 @@ def _with_debug_information(functions: Sequence[HotFunction]) -> list[HotFunctio
     open_ = [x for x in functions if x.reach is Reach.WITH_SIGNATURE and x.symbol.startswith("_Z")]
     described = set[tuple[str, str]]()
     for elf in readable({x.path for x in open_}):
-        from kernyard.build.declarations import read_debug_information  # brings in the parsers
-        from kernyard.build.exports import MAX_DEBUG_BYTES
-
         wanted = {x.symbol for x in open_ if x.path == elf.name}
-        for symbol, signature in read_debug_information(elf, wanted, (), MAX_DEBUG_BYTES).functions.items():
+        for symbol, signature in debug_signatures(elf, wanted).items():
             if not problem_of(signature) and has_all_lengths(signature):
                 described.add((elf.name, symbol))
     return [replace(x, reach=Reach.NOW) if (x.path, x.symbol) in described else x for x in functions]
