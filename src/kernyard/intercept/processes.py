@@ -10,6 +10,9 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import NamedTuple
+
+from kernyard.errors import ArgumentError
 
 RUN_VARIABLE = "KERNYARD_RUN"
 LINGER_SECONDS = 5.0
@@ -17,18 +20,27 @@ LINGER_SECONDS = 5.0
 _POLL_SECONDS = 0.005  # the longest that a process waits before its question is seen
 
 
+class Ending(NamedTuple):
+    status: int  # as a shell has it
+    notices: list[str]  # one if a signal ended the program
+    is_any_left: bool  # whether any of its processes still runs
+
+
 def supervise(
     command: Sequence[str],
     environment: Mapping[str, str],
     listen: Callable[[], None],
     is_any_left: Callable[[], bool],
-) -> tuple[int, bool]:
-    """Returns the program's return code, and whether any of its processes still runs.
+) -> Ending:
+    """Processes that outlive the program get LINGER_SECONDS to end, or until a signal comes.
 
-    Those get LINGER_SECONDS to end, or until a signal comes. `listen` is called all the while.
+    `listen` is called all the while.
     """
     with _collecting_signals() as signals:
-        process = subprocess.Popen(command, env=environment, close_fds=False)
+        try:
+            process = subprocess.Popen(command, env=environment, close_fds=False)
+        except OSError as error:
+            raise ArgumentError(f"the program {command[0]} cannot be run: {error.strerror}") from None
         waiter = threading.Thread(target=process.wait)
         waiter.start()
         while waiter.is_alive():
@@ -39,12 +51,12 @@ def supervise(
                     process.send_signal(number)
             listen()
         deadline = time.monotonic() + LINGER_SECONDS
-        while is_any_left():
-            if signals or time.monotonic() > deadline:
-                return process.returncode, True
+        while (is_left := is_any_left()) and not signals and time.monotonic() <= deadline:
             time.sleep(4 * _POLL_SECONDS)
             listen()
-    return process.returncode, False
+    if (code := process.returncode) < 0:
+        return Ending(128 - code, [f"the program was ended by a signal: {signal.strsignal(-code)}"], is_left)
+    return Ending(code, [], is_left)
 
 
 def is_running(process: int) -> bool:

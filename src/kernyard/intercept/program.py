@@ -8,7 +8,6 @@ from __future__ import annotations
 import os
 import re
 import shutil
-import signal
 import struct
 import tempfile
 import time
@@ -34,9 +33,7 @@ from kernyard.targets.registry import language_of, place_of
 
 _MODES = ("off", "trace", "capture", "swap")  # as ky_mode
 _MAX_EVENTS = 1 << 32
-_Teller = Callable[
-    [str, str], None
-]  # gets the kind and text of each notice and error, as soon as it is known
+_Teller = Callable[[str, str], None]  # gets each notice and error with its kind, as soon as it is known
 
 
 def run_program(request: Interception, tell: _Teller) -> RunSummary:
@@ -202,25 +199,26 @@ class _Run:
             store.create(request.capture, facts, request.overwrite, _inputs(request))
         started = time.monotonic_ns()
         try:
-            code, self._is_any_left = processes.supervise(
+            ending = processes.supervise(
                 request.command, self._environment, self._listen, self._is_any_hooked
             )
-        except OSError as error:
+        except ArgumentError:
             if self._capture:
                 store.close(self._capture, facts)
-            raise ArgumentError(f"the program {request.command[0]} cannot be run: {error.strerror}") from None
+            raise
+        self._is_any_left = ending.is_any_left
         self._ledger.stop_listening()
         self._listen()
-        self._sum_up(code)
+        self._sum_up(ending)
         if request.timeline is not None:
             self._write_timeline(request.timeline, started)
         if self._capture:
             names = store.list_folder(self._capture, store.LAUNCHES)
             summary.captured = sum(name.endswith(".safetensors") for name in names)
-            ending = {"status": summary.status, "notices": summary.notices, "cut_short": summary.cut_short}
+            seen = {"status": summary.status, "notices": summary.notices, "cut_short": summary.cut_short}
             if shared := namesakes((x.name, x.library) for x in summary.kernels):
-                ending["namesakes"] = shared
-            store.close(self._capture, {**facts, **ending})
+                seen["namesakes"] = shared
+            store.close(self._capture, {**facts, **seen})
         self._tell_news()
         return summary
 
@@ -283,7 +281,7 @@ class _Run:
             self.summary.errors.append(f"{what}: {error}")
             return [-1]
 
-    def _sum_up(self, code: int) -> None:
+    def _sum_up(self, ending: processes.Ending) -> None:
         request, summary, head = self._request, self.summary, self._ledger.head()
         read = self._ledger.body
         counted = [
@@ -295,13 +293,12 @@ class _Run:
         if self._doubts:
             self._doubts.judge_all()
             self._doubts.add_to(summary)
-        summary.status = code if code >= 0 else 128 - code
+        summary.status = ending.status
         if request.mode != "trace":
             cap = request.max_launches if head.stop == ledger.AT_MAX_LAUNCHES else request.max_bytes
             accounts.account(request, self._hooks, summary, cap is not None)
-        if code < 0:
-            summary.notices.append(f"the program was ended by a signal: {signal.strsignal(-code)}")
-            summary.cut_short.append(summary.notices[-1])
+        summary.notices += ending.notices
+        summary.cut_short += ending.notices
         is_entered = os.path.realpath(request.program) in summary.notes["program"]
         own = None if is_entered or os.uname().machine != "x86_64" else report_of_program(request.program)
         reports = [own | {"words": request.command}] if own else []

@@ -5,7 +5,6 @@ from __future__ import annotations
 import errno
 import os
 import resource
-import signal
 import time
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -15,7 +14,6 @@ from typing import Any
 from kernyard.build.entries import progress
 from kernyard.captures.matcher import make_matcher
 from kernyard.captures.places import file_of
-from kernyard.errors import ArgumentError
 from kernyard.intercept import processes
 from kernyard.intercept.declared import debug_signatures, has_all_lengths, read_signatures
 from kernyard.intercept.model import Interception
@@ -39,9 +37,7 @@ class Profile:
     functions: Sequence[HotFunction]
     status: int
     seconds: float  # that the program ran
-    user_seconds: (
-        float | None
-    )  # of all its threads, which the shares are of; without it they are of `seconds`
+    user_seconds: float | None  # of all its threads; the shares are of this, or else of `seconds`
     system_seconds: float | None
     samples: int
     notices: Sequence[str]
@@ -58,18 +54,13 @@ def profile_program(command: Sequence[str], signature_options: Mapping[str, Any]
         return _traced(request, f"perf_event_open fails here ({error.strerror}){advice}", find_known)
     with sampler:
         started, before = time.monotonic(), resource.getrusage(resource.RUSAGE_CHILDREN)
-        try:
-            code, is_any_left = processes.supervise(
-                command, os.environ, sampler.collect, sampler.is_any_running
-            )
-        except OSError as error:
-            raise ArgumentError(f"the program {command[0]} cannot be run: {error.strerror}") from None
+        ending = processes.supervise(command, os.environ, sampler.collect, sampler.is_any_running)
         seconds, after = time.monotonic() - started, resource.getrusage(resource.RUSAGE_CHILDREN)
         sampler.stop()
         with progress.get()("reading the stacks"):
             functions = _with_debug_information(charge(stacks_of(sampler), find_known))
     sampled, used = (sampler.count + sampler.lost) * PERIOD_NS / 1e9, after.ru_utime - before.ru_utime
-    notices = [f"the program was ended by a signal: {signal.strsignal(-code)}"] if code < 0 else []
+    notices = ending.notices
     if sampler.lost > LEAST_SHARE * sampler.count:
         notices.append(
             f"{sampler.lost:,} samples or mappings were lost, since they came faster than they were read"
@@ -81,12 +72,12 @@ def profile_program(command: Sequence[str], signature_options: Mapping[str, Any]
         )
     elif sampler.count < _FEW_SAMPLES:
         notices.append(f"{sampler.count} samples say little; give the program a second of work")
-    if is_any_left:
+    if ending.is_any_left:
         notices.append(
             f"a process still ran {processes.LINGER_SECONDS:g} s after the program, and is sampled no more"
         )
-    status, system = code if code >= 0 else 128 - code, after.ru_stime - before.ru_stime
-    return Profile(functions, status, seconds, sampled, system, sampler.count, notices)
+    system = after.ru_stime - before.ru_stime
+    return Profile(functions, ending.status, seconds, sampled, system, sampler.count, notices)
 
 
 def _known_among(declared: Collection[str], symbols: Collection[str]) -> set[str]:
