@@ -5,7 +5,7 @@ import random
 import subprocess
 
 import pytest
-from support.system import ROOT
+from support.system import ROOT, require_program
 
 SAXPY = "void saxpy(int n, float a, float *x, float *y) { for (int i = 0; i < n; i++) y[i] += a * x[i]; %s }"
 FILL = """void fill(int n, const float *x, float *y, void *to) {
@@ -98,6 +98,14 @@ def test_a_misfit_fails_only_for_a_kernel_that_was_chosen(hooked, project, debug
     for words, status in ((["-k", "one", "-k", "two"], 1), (["-k", "[ot]??"], 1), ([], 0)):
         done, report = hooked("swap", *words, "--with", "both.c", **debugged)
         assert (done.status, done.out, report["left_out"]) == (status, "7 2 5", 1)
+
+
+@pytest.mark.parametrize("pattern", ["one", "on?"])
+def test_of_overloads_the_one_that_fits_is_taken(hooked, project, debugged, pattern):
+    require_program("c++", "g++")
+    project.write("k.cpp", "long one(long x) { return 7; } long one(long x, long y) { return 8; }")
+    done, _ = hooked("swap", "-k", pattern, "--with", "k.cpp", **debugged)
+    assert (done.status, done.out) == (0, "7 2 5"), done.err
 
 
 def test_a_binary_without_debug_information_must_be_named(hooked, project, debugged):

@@ -42,8 +42,8 @@ class _Built(Substitution):
 
     def choose(self, kernel: str, original: Signature) -> Signature:
         asked = self.name_for(kernel, self.image.interface.names)
-        like = original if is_named(self.matcher, kernel) else None
-        return replacements.choose_replacement(self.image, asked, kernel, like)
+        is_meant = is_named(self.matcher, kernel) or has_own_name(self.image, kernel)
+        return replacements.choose_replacement(self.image, asked, kernel, original if is_meant else None)
 
     def stand_in(self, signature: Signature, sources: Sequence[int | Size] = ()) -> StandIn:
         number = self.image.interface.export_numbers[signature.name]
