@@ -184,3 +184,36 @@ def test_numpys_own_sdot_against_one_in_double(hooked, project, first):
     [counts] = report["kernels"]
     assert counts["verified"] == counts["replaced"] >= 20_000 and not report["notices"]
     assert (done.status, counts["differing"] > 19_000) == (1, True) if first else done.status == 0
+
+
+def test_a_wrong_zero_in_an_output_is_not_taken_for_one_that_was_left(hooked, project):
+    ones = "void ones(int n, float *y) { while (n--) y[n] = %s; }"
+    project.compile("libones.so", ones % "1")
+    main = "void ones(int, float *); int main(void) { ones(2, (float[]){7, 7}); }"
+    project.run("cc", project.write("main.c", main), "./libones.so", "-o", "main")
+    words = "-k", "ones", "--with", project.write("mine.c", ones % "n"), "--verify"
+    declared = "#include <kernyard.h>\nvoid ones(int n, KY_OUT float y[n]);"
+    _, report = hooked("swap", *words, program=["./main"], signature=declared)
+    assert report["first_difference"]["reason"] == "wrong"
+
+
+POINT = "typedef struct { float x, y; } point;\n"
+NEAREST = """int nearest(int n, const point p[n]) {
+    int best = 0;
+    for (int i = 1; i < n; i++)
+        if (p[i].x * p[i].x + p[i].y * p[i].y %s p[best].x * p[best].x + p[best].y * p[best].y) best = i;
+    return best;
+}"""
+
+
+@pytest.mark.parametrize(("test", "status"), [("<=", 0), (">", 1)])
+def test_floats_within_structs_may_decide_an_integer_as_in_a_replay(hooked, kernyard, project, test, status):
+    project.compile("libnearest.so", POINT + NEAREST % "<")
+    declared = POINT + "int nearest(int n, const point p[n]);"
+    main = declared + "int main(void) { nearest(3, (point[]){{3, 4}, {0, 5}, {9, 9}}); }"
+    project.run("cc", project.write("main.c", main), "./libnearest.so", "-o", "main")
+    mine = project.write("mine.c", POINT + NEAREST % test)
+    program = {"program": ["./main"], "signature": declared}
+    hooked("capture", "-k", "nearest", "-o", "capture", **program)
+    assert kernyard("replay", "capture", "--with", mine).status == status
+    assert hooked("swap", "-k", "nearest", "--with", mine, "--verify", **program)[0].status == status

@@ -29,6 +29,7 @@ from kernyard.verdicts.comparison import (
     same_elements,
 )
 from kernyard.verdicts.judge import Case, verdict_of_findings
+from kernyard.verdicts.poison import poison
 from kernyard.verdicts.second_look import ANOTHER_ANSWER, SETUP_HINT, why_fixed, with_slack
 from kernyard.verdicts.verdict import Verdict
 
@@ -41,6 +42,10 @@ class _Output(NamedTuple):
     name: str
     expected: NDArray[Any]
     actual: NDArray[Any]
+    before: NDArray[Any] | None = None
+
+    def compare(self, slack: Slack | None = None) -> Difference:
+        return compare_arrays(self.name, self.expected, self.actual, before=self.before, slack=slack)
 
 
 class Doubts:
@@ -70,23 +75,23 @@ class Doubts:
                 os.unlink(path)
 
     def _judge(self, launch: StoredLaunch, outputs: list[_Output]) -> None:
-        before, note = dict[str, Any](), ""
+        note = ""
         try:
             case = launch.case()
+            poison(case.signature, case.arguments, launch.id)  # or a zero in KY_OUT would seem to be left
             before = _parts(case.before.outputs)
-            differences = _measured(
-                with_slack(case, self._originals.runner(launch), DEFAULT_TOLERANCE), outputs
-            )
+            outputs = [x._replace(before=_like(before.get(x.name), x.expected)) for x in outputs]
+            case = with_slack(case, self._originals.runner(launch), DEFAULT_TOLERANCE)
+            differences = list(_measured(case, outputs))
         except Error as error:
-            differences = [compare_arrays(*x, before=_like(before.get(x.name), x.expected)) for x in outputs]
+            differences = [x.compare() for x in outputs]
             if any(is_float(x.expected) for x in outputs):
                 count, why = self._fixed.get(launch.kernel, (0, note := why_fixed(error)))
                 self._fixed[launch.kernel] = count + 1, why
         unwritten = [
             x.name
             for x, found in zip(outputs, differences, strict=True)
-            if (was := _like(before.get(x.name), x.actual)) is not None
-            and same_elements(was, x.actual)[found.mask].all()
+            if x.before is not None and same_elements(x.before, x.actual)[found.mask].all()
         ]
         self._count(launch, verdict_of_findings(differences, (), unwritten), note)
 
@@ -127,20 +132,16 @@ def _like(array: NDArray[Any] | None, other: NDArray[Any]) -> NDArray[Any] | Non
     return array.reshape(other.shape) if array is not None and is_alike else None
 
 
-def _measured(case: Case, outputs: list[_Output]) -> list[Difference]:
+def _measured(case: Case, outputs: list[_Output]) -> Iterator[Difference]:
     """The case expects what the original gives on its own, which must be what it gave in the program."""
-    own, before, differences = _parts(case.expected), _parts(case.before.outputs), []
-    for name, expected, actual in outputs:
+    own = _parts(case.expected)
+    for output in outputs:
+        name, expected, actual, _ = output
         if (alone := _like(own.get(name), expected)) is None:
             raise KernelError(f"its output {name} is not a plain array")
-        slack: Slack | None = (case.slack or {}).get(name)
-        # Elsewhere it may leave what the program's array held.
-        is_doubted = ~same_elements(expected, actual)
-        if (mask := compare_arrays(name, expected, alone, slack=slack).mask) is not None and mask[
-            is_doubted
-        ].any():
+        slack = (case.slack or {}).get(name)
+        mask = compare_arrays(name, expected, alone, slack=slack).mask
+        # Where the two kernels agree, it may leave what the program's array held.
+        if mask is not None and mask[~same_elements(expected, actual)].any():
             raise KernelError(ANOTHER_ANSWER)
-        differences.append(
-            compare_arrays(name, expected, actual, before=_like(before.get(name), actual), slack=slack)
-        )
-    return differences
+        yield output.compare(slack)

@@ -15,7 +15,7 @@ typedef struct {
     uint64_t id;
     const ky_view *views, *end;
     ky_text *doubts; /* if not NULL, it gets the outputs that differ only as rounding can make them */
-    int reports, is_wrong, has_floats;
+    int reports, is_wrong;
 } judgement;
 
 /* Margins */
@@ -31,8 +31,7 @@ void ky_fill_margins(ky_fenced span) {
         uint32_t first;
         char *margin = margin_of(span, is_after, &first);
         memcpy(margin, &first, PATTERN_BYTES);
-        for (size_t done = PATTERN_BYTES; done < span.margin; done *= 2)
-            memcpy(margin + done, margin, done < span.margin - done ? done : span.margin - done);
+        ky_repeat(margin, PATTERN_BYTES, span.margin);
     }
 }
 
@@ -81,6 +80,20 @@ static void add_form(ky_text *to, const ky_view *view) {
     ky_text_member(to, "order", view->is_fortran ? "F" : "C");
 }
 
+static int has_floats(const ky_type *type) {
+    if (type->kind == KY_ITEMS) return has_floats(type->item);
+    for (size_t i = 0; type->kind == KY_STRUCT && i < type->count; i++)
+        if (has_floats(type->members[i].type)) return 1;
+    return type->kind == KY_NUMBER && strchr("fBc", type->dtype.kind);
+}
+
+/* Any float of the launch may decide an integer too. */
+static int may_be_rounded(const judgement *state) {
+    for (const ky_view *view = state->views; view < state->end; view++)
+        if (has_floats(view->item)) return 1;
+    return 0;
+}
+
 /* Compares the number that lies at `offset` in each of `count` items. An input must keep its bits. */
 static int compare_numbers(judgement *state, const ky_view *view, ky_dtype dtype, size_t offset, const char *name) {
     ky_operands operands = {.dtype = view->is_written ? dtype : (ky_dtype){'u', dtype.size},
@@ -92,8 +105,7 @@ static int compare_numbers(judgement *state, const ky_view *view, ky_dtype dtype
     ky_difference found = state->doubts ? compare_without_slack(operands)
                                         : ky_compare(&operands, view->is_written ? ky_run.tolerance : EXACTLY);
     if (!found.count) return 0;
-    int is_rounded = state->has_floats || strchr("fBc", dtype.kind); /* a float may decide an integer */
-    if (state->doubts && is_rounded && ky_dtype_name(dtype) && isfinite(found.largest_error)) {
+    if (state->doubts && ky_dtype_name(dtype) && isfinite(found.largest_error) && may_be_rounded(state)) {
         ky_text description = start_finding(state, "doubt", name);
         add_form(&description, view);
         ky_doubt_add(state->doubts, &description, &operands);
@@ -181,6 +193,13 @@ static ky_span bytes_of(const ky_view *view) {
     return (ky_span){.data = (char *)view->actual, .size = view->count * view->item->size};
 }
 
+static void report_overrun(judgement *state, const char *where, const char *name) {
+    state->is_wrong = 1;
+    if (!state->reports) return;
+    ky_text finding = start_finding(state, where, name);
+    ky_run_send(&finding);
+}
+
 /* A write to a margin is blamed on the array that lies nearest to it. */
 static void check_margin(judgement *state, const ky_view *view, int is_after) {
     ky_span own = bytes_of(view);
@@ -189,20 +208,14 @@ static void check_margin(judgement *state, const ky_view *view, int is_after) {
         intptr_t lead = is_after ? its.data + its.size - (own.data + own.size) : own.data - its.data;
         if (other->span.data == view->span.data && (lead > 0 || (!lead && other < view))) return;
     }
-    if (ky_is_margin_intact(view->span, is_after)) return;
-    state->is_wrong = 1;
-    if (!state->reports) return;
-    ky_text finding = start_finding(state, is_after ? "past" : "before", view->name);
-    ky_run_send(&finding);
+    if (!ky_is_margin_intact(view->span, is_after)) report_overrun(state, is_after ? "past" : "before", view->name);
 }
 
 static void check_gaps(judgement *state, const ky_view *view) {
     char place[NAME_BYTES];
-    state->is_wrong |= view->written_gap != 0;
-    if (!view->written_gap || !state->reports) return;
+    if (!view->written_gap) return;
     snprintf(place, sizeof place, "%.170s[%zu]", view->name, view->written_gap - 1);
-    ky_text finding = start_finding(state, "gap", place);
-    ky_run_send(&finding);
+    report_overrun(state, "gap", place);
 }
 
 /* Bytes that an input shares with an output have been judged as that output's. */
@@ -226,8 +239,6 @@ static void check_outputs(judgement *state) {
 static int check_strictly(judgement state, ky_text *doubts, ky_keeper keeper) {
     if (ky_run.tolerance.rtol >= 0 || ky_run.tolerance.atol >= 0 || !ky_doubt_is_welcome(state.kernel)) return 0;
     state.reports = 0, state.doubts = doubts;
-    for (const ky_view *view = state.views; view < state.end; view++)
-        state.has_floats |= view->item->kind == KY_NUMBER && strchr("fBc", view->item->dtype.kind);
     check_outputs(&state);
     if (!state.is_wrong && !doubts->size && !doubts->failed) return 1;
     if (!state.is_wrong && !doubts->failed && keeper.write_inputs(keeper.context)) return 1;

@@ -40,6 +40,12 @@ static inline size_t ky_margin_for(size_t size) { return size < 1 << 16 ? (size 
  * are near 1, so that adding one to another shows too. */
 static inline uint32_t ky_pattern_for(size_t number) { return 0x3fa53f01 + (uint32_t)(number % 251); }
 
+/* Fills `size` bytes with copies of their first `unit`. */
+static inline void ky_repeat(char *data, size_t unit, size_t size) {
+    for (size_t done = unit; done < size; done *= 2)
+        __builtin_memcpy(data + done, data, done < size - done ? done : size - done);
+}
+
 KY_HIDDEN void ky_fill_margins(ky_fenced span);
 KY_HIDDEN int ky_is_margin_intact(ky_fenced span, int is_after);
 

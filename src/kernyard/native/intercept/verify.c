@@ -101,8 +101,7 @@ static void fill_with_poison(const ky_reach *block, char *to) {
     uint64_t bits = dtype.kind != 'f' ? 0xa5a5a5a5a5a5a500 : dtype.size == 4 ? 0x7fa5a500 : 0x7ff5a5a5a5a5a500;
     bits |= block->parameter;
     if (block->size) memcpy(to, &bits, dtype.size);
-    for (size_t done = dtype.size; done < block->size; done *= 2)
-        memcpy(to + done, to, done < block->size - done ? done : block->size - done);
+    ky_repeat(to, dtype.size, block->size);
 }
 
 /* Of the program's memory only what the kernel reads is taken. The rest is poison; but what an input holds under
