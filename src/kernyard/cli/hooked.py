@@ -24,12 +24,12 @@ def describe_kernels(summary: RunSummary, *members: str, **renamed: str) -> list
     """For --json: those members of each Tally, some of them under another key."""
     keys = {"library": "library", "calls": "launches", **renamed, **{name: name for name in members}}
     return [
-        {**describe_name(tally.name), **{key: getattr(tally, name) for key, name in keys.items()}}
+        {**_describe_name(tally.name), **{key: getattr(tally, name) for key, name in keys.items()}}
         for tally in summary.kernels
     ]
 
 
-def describe_name(kernel: str) -> dict[str, str]:
+def _describe_name(kernel: str) -> dict[str, str]:
     """A function of C++ has its symbol too."""
     name = shown_kernel(kernel, None, ())
     return {"name": name} if name == kernel else {"name": name, "symbol": kernel}

@@ -12,6 +12,7 @@ from dataclasses import asdict
 from rich.text import Text
 
 from kernyard.cli import hooked, options, output
+from kernyard.errors import shortened
 from kernyard.intercept.profile.charging import HotFunction, Reach
 from kernyard.intercept.profile.run import Profile, profile_program
 from kernyard.intercept.sizes import takes_queries
@@ -93,7 +94,7 @@ def _next_steps(
 
 
 def _short(name: str) -> str:
-    return output.printable(name if len(name) <= _LONGEST_NAME else name[: _LONGEST_NAME - 3] + "...")
+    return output.printable(shortened(name, _LONGEST_NAME))
 
 
 def _show(found: Profile) -> None:

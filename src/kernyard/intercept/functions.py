@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import glob
+import itertools
 import os
 import re
 import sys
@@ -106,6 +107,7 @@ class FunctionHooks(Hooks):
             for symbol, entry in built_in_entries(matcher).items()
             if symbol not in declared and entry.routine.name not in declared
         }
+        self._numbers = itertools.count(1)  # of the files that are answers
         self._dialects: dict[str, Dialects] = {}  # by path
         self._symbols: dict[str, KnownFunction | None] = {}
         self._refusals_in: dict[tuple[str | None, str], Refusal] = {}  # by library and kernel
@@ -180,7 +182,7 @@ class FunctionHooks(Hooks):
         if not (planned := list(self._plan(question))):
             return [0]
         self._planned[question["path"]] = planned
-        number = 1 + sum(name.startswith("plan-") for name in os.listdir(directory))
+        number = next(self._numbers)
         path = os.path.join(directory, f"plan-{number}")
         files.write_whole(path, plans.encode_plan(planned), is_durable=False)
         os.chmod(path, 0o644)
@@ -265,7 +267,7 @@ class FunctionHooks(Hooks):
         if not (symbols := self._known_of(self._originals_in(question))):
             return [0]
         self._symbols.update(symbols)
-        number = 1 + sum(name.startswith("tables-") for name in os.listdir(directory))
+        number = next(self._numbers)
         is_blas = any(self._declared_in(question["path"], x) in self._built_in for x in symbols)
         tables = generate_tables(symbols, environment=blas_settings(question["environment"] * is_blas))
         library = build_library("tables", [cache.store(tables.encode(), ".c")])

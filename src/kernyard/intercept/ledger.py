@@ -20,7 +20,7 @@ RUNNING, AT_MAX_LAUNCHES, AT_MAX_BYTES, OUT_OF_ROOM = range(4)  # as ky_stop
 _MAX_BYTES = 256 << 20  # of which only the part in use takes room on disk
 _RESERVED_BYTES = 128 << 10  # taken beforehand, so that a disk which fills up later can be reported
 _HEARTBEAT_SECONDS = 0.5
-_Body = TypeVar("_Body", bound=ctypes.Structure)
+_Struct = TypeVar("_Struct", bound=ctypes.Structure)
 
 
 def _counters(names: str) -> list[tuple[str, Any]]:
@@ -98,31 +98,28 @@ class Ledger:
                 return
             os.pwrite(self._file, struct.pack("Q", count), LedgerHead.heartbeat.offset)
 
-    def _read(self, size: int, offset: int) -> bytes:
+    def _bytes(self, size: int, offset: int) -> bytes:
         return os.pread(self._file, size, offset).ljust(size, b"\0")
 
     def head(self) -> LedgerHead:
-        return LedgerHead.from_buffer_copy(self._read(ctypes.sizeof(LedgerHead), 0))
+        return self.read(0, LedgerHead)
 
-    def body(self, offset: int, kind: type[_Body]) -> _Body:
-        return kind.from_buffer_copy(self._read(ctypes.sizeof(kind), offset))
-
-    def _entry(self, offset: int) -> EntryHead:
-        return EntryHead.from_buffer_copy(self._read(ctypes.sizeof(EntryHead), offset))
+    def read(self, offset: int, kind: type[_Struct]) -> _Struct:
+        return kind.from_buffer_copy(self._bytes(ctypes.sizeof(kind), offset))
 
     def new_entries(self) -> Iterator[tuple[dict[str, Any], int]]:
         """The key of each that was finished since the last call, with the offset of its body."""
-        while size := self._entry(self._end).size:
+        while size := self.read(self._end, EntryHead).size:
             self._unread.append(self._end)
             self._end += size
         waiting, self._unread = self._unread, []
         for offset in waiting:
-            entry, body = self._entry(offset), offset + ctypes.sizeof(EntryHead)
+            entry, body = self.read(offset, EntryHead), offset + ctypes.sizeof(EntryHead)
             if not entry.key_size:
                 self._unread.append(offset)
                 continue
             try:
-                key = json.loads(self._read(min(entry.key_size, entry.size), body + entry.body_size))
+                key = json.loads(self._bytes(min(entry.key_size, entry.size), body + entry.body_size))
             except ValueError:
                 key = {
                     "kind": "error",

@@ -271,19 +271,18 @@ class _Run:
         try:
             return hooks.answer(question, self._directory)
         except (Error, OSError) as error:
-            what = "the replacement cannot be prepared, so the original runs"
-            what = what if self._request.mode == "swap" else f"{question['kernel']} cannot be captured"
-            what = (
-                f"only the exported functions of {question['path']} are watched"
-                if "symbols" in question
-                else what
-            )
+            if "symbols" in question:
+                what = f"only the exported functions of {question['path']} are watched"
+            elif self._request.mode == "swap":
+                what = "the replacement cannot be prepared, so the original runs"
+            else:
+                what = f"{question['kernel']} cannot be captured"
             self.summary.errors.append(f"{what}: {error}")
             return [-1]
 
     def _sum_up(self, ending: processes.Ending) -> None:
         request, summary, head = self._request, self.summary, self._ledger.head()
-        read = self._ledger.body
+        read = self._ledger.read
         counted = [
             (key, read(body, ledger.Counters), [(x, read(at, SizeCounters)) for x, at in self._sizes[body]])
             for body, key in self._tallies.items()
