@@ -40,10 +40,14 @@ _GUEST_SOURCES = ["intercept/guest.c", "core/core.c", "core/group.c", "hosted/lo
 class _Built(Substitution):
     image: Image
 
+    def is_for(self, kernel: str) -> bool:
+        """Whether a name says so: that of a --kernel, or that of one of its own kernels."""
+        return is_named(self.matcher, kernel) or has_own_name(self.image, kernel)
+
     def choose(self, kernel: str, original: Signature) -> Signature:
         asked = self.name_for(kernel, self.image.interface.names)
-        is_meant = is_named(self.matcher, kernel) or has_own_name(self.image, kernel)
-        return replacements.choose_replacement(self.image, asked, kernel, original if is_meant else None)
+        like = original if self.is_for(kernel) else None
+        return replacements.choose_replacement(self.image, asked, kernel, like)
 
     def stand_in(self, signature: Signature, sources: Sequence[int | Size] = ()) -> StandIn:
         number = self.image.interface.export_numbers[signature.name]
@@ -125,8 +129,8 @@ class SwapHooks(FunctionHooks):
             if self._request.verify:
                 _require_copyable(original)
         except ArgumentError as error:
-            is_meant = bool(chosen) or symbol in self._declared or has_own_name(built.image, symbol)
-            is_chosen = is_named(matcher, symbol) or (is_meant and bool(matcher.patterns))
+            is_meant = bool(chosen) or symbol in self._declared or built.is_for(symbol)
+            is_chosen = is_meant and bool(matcher.patterns)
             is_plain = is_chosen and replacements.own_names(symbol).isdisjoint(matcher.patterns)
             if is_plain and (
                 other := replacements.other_entry_for(built.image, built.replacement.name, symbol)
@@ -177,8 +181,7 @@ class SwapHooks(FunctionHooks):
         if (built := substitution_for(symbol, self._built)) is None:
             return False
         is_alone = len(built.image.interface.names) == 1 and bool(built.matcher.patterns)
-        is_for_any = bool(built.replacement.name) or is_alone
-        return is_for_any or is_named(built.matcher, symbol) or has_own_name(built.image, symbol)
+        return bool(built.replacement.name) or is_alone or built.is_for(symbol)
 
     def _answer_for_entry(self, question: Mapping[str, Any]) -> Sequence[int]:
         """As `pair` in native/intercept/swap.c reads it."""
