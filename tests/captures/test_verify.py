@@ -46,6 +46,12 @@ def test_an_output_that_was_right_already_must_be_written_too(
     assert done.out == plain("outputs")
 
 
+def test_an_output_that_is_added_to_is_wrong_and_not_unwritten(hooked, project):
+    project.write("k.c", FILL % "y[i] += value")
+    _, report = hooked("swap", "-k", "fill", "--with", "k.c", "--verify", program="outputs")
+    assert report["first_difference"]["reason"] == "wrong"
+
+
 def test_an_original_that_leaves_its_extents_is_not_taken_for_verified(hooked, project, plain):
     project.write("k.c", SAXPY % "")
     short = "void saxpy(int n, float a, const float x[n], float y[n - 1]);"

@@ -95,13 +95,21 @@ static ky_dtype part_of(const ky_type *item) {
     return item->dtype.kind == 'c' ? (ky_dtype){'f', (uint8_t)(item->size / 2)} : item->dtype;
 }
 
-/* As in verdicts/poison.py: a signalling NaN, and another for each array. */
+/* As in verdicts/poison.py, a float is a signalling NaN. Arithmetic quiets it, so one that was read is not as it was.
+ */
+static void put_poison(ky_dtype part, char *to) {
+    static const uint64_t floats[] = {[2] = 0x7d5a, [4] = 0x7fa5a5a5, [8] = 0x7ff5a5a5a5a5a5a5};
+    if (part.kind == 'B') memcpy(to, &(uint16_t){0x7fa5}, 2);
+    else if (part.kind == 'f' && part.size <= 8) memcpy(to, &floats[part.size], part.size);
+    else memset(to, part.kind == 'f' ? 0xff : POISON, part.size);
+}
+
+/* Each array has another. */
 static void fill_with_poison(const ky_reach *block, char *to) {
-    ky_dtype dtype = part_of(block->item);
-    uint64_t bits = dtype.kind != 'f' ? 0xa5a5a5a5a5a5a500 : dtype.size == 4 ? 0x7fa5a500 : 0x7ff5a5a5a5a5a500;
-    bits |= block->parameter;
-    if (block->size) memcpy(to, &bits, dtype.size);
-    ky_repeat(to, dtype.size, block->size);
+    ky_dtype part = part_of(block->item);
+    put_poison(part, to);
+    *to = (char)block->parameter;
+    ky_repeat(to, part.size, block->size);
 }
 
 /* Of the program's memory only what the kernel reads is taken. The rest is poison; but what an input holds under
@@ -159,7 +167,7 @@ static void poison(ky_dtype dtype, char *before, char *expected, char *actual) {
         return;
     }
     int is_float = dtype.kind == 'f' || dtype.kind == 'B';
-    if (is_float && !__builtin_isnan(ky_element_value(dtype, expected))) memset(before, 0xff, dtype.size); /* NaN */
+    if (is_float && !__builtin_isnan(ky_element_value(dtype, expected))) put_poison(dtype, before);
     else scramble(before, expected, dtype.size);
     memcpy(actual, before, dtype.size);
 }
