@@ -52,8 +52,8 @@ class Job:
     warm_up: Case | None  # for where there is only one of those
     tolerance: Tolerance
     timeout: float
-    notes: tuple[str, ...] = ()  # on what every verdict rests
-    rounds: int | None = None
+    notes: tuple[str, ...]  # on what every verdict rests
+    rounds: int | None  # of a timing
 
 
 def describe(setup: Setup, bundle: Bundle | None) -> tuple[Signature | None, Capabilities, tuple[str, ...]]:

@@ -14,6 +14,7 @@ from dataclasses import fields
 from typing import Any
 
 from kernyard.build import cache
+from kernyard.build.request import PathLike
 from kernyard.errors import ArgumentError, TargetError
 from kernyard.runtime.backend import Cost
 from kernyard.verdicts.comparison import Difference
@@ -23,10 +24,10 @@ _FORMAT = {"format": "kernyard results", "version": 1}
 
 
 class Journal(AbstractContextManager["Journal"]):
-    def __init__(self, path: str | None, run: str) -> None:
+    def __init__(self, path: PathLike | None, run: str) -> None:
         """Without a path it lies in the cache under the name of the `run`, until that is finished."""
         self.is_kept = path is not None
-        self._path = path or cache.entry("files", f"{run}.jsonl")
+        self._path = os.fspath(path or "") or cache.entry("files", f"{run}.jsonl")
         self._file = self._open()
         self._places: dict[str, int] = {}
         self._has_put = False

@@ -7,33 +7,45 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from kernyard.build.request import identifiers
 from kernyard.captures.stored import C
 from kernyard.checking.candidates import Candidate, make_candidate
+from kernyard.checking.options import CheckOptions
 from kernyard.checking.references import Reference
 from kernyard.checking.target import Setup
 from kernyard.errors import ArgumentError
 from kernyard.runtime.target import Target
 from kernyard.targets.registry import isolated_spec, language_of, option_refusal, traits_of
 
+_BUILD_TIMEOUT = 60.0
 
-def placed(
-    setup: Setup, chosen: str | Target | None, reference: Reference, candidates: Sequence[Candidate]
-) -> Setup:
+
+def setup_for(options: CheckOptions, candidates: Sequence[Candidate]) -> Setup:
     """By default the target is the isolated one for the language of most candidates."""
-    if chosen is None:
+    reference, target = options.reference, options.target
+    units = reference.launches[0].units_request(options.trusted) if reference.launches else None
+    if not target:
         own = _language_of(reference, None)
         votes = Counter(filter(None, (_vote(each, own) for each in candidates)))
-        chosen = isolated_spec(
-            own if own and setup.units else next(iter(votes.most_common(1)), (own or C,))[0]
-        )
-    traits = traits_of(chosen)
-    setup, own = replace(setup, target=chosen), _language_of(reference, chosen)
+        target = isolated_spec(own if own and units else next(iter(votes.most_common(1)), (own or C,))[0])
+    setup = Setup(
+        target,
+        options.connect_options,
+        options.kernel,
+        reference.paths,
+        options.build_timeout or _BUILD_TIMEOUT,
+        options.trusted,
+        units,
+        identifiers(options.setup, "setup"),
+    )
+    traits, own = traits_of(target), _language_of(reference, target)
     if own not in (None, traits.language):
-        if setup.units:
+        if units:
             name = reference.launches[0].kernel
             raise ArgumentError(f"{name} ran on a device; check it with --on {isolated_spec(own)}")
         setup = _with_reference_on(setup, isolated_spec(own))
-    if isinstance(chosen, Target) and setup.options.keys() - set(traits.work_sizes):
+    has_options = setup.options.keys() - set(traits.work_sizes)
+    if isinstance(target, Target) and (has_options or options.executor or options.ray):
         raise ArgumentError("an open Target takes no executor and no options of connect; pass its spec")
     return setup
 

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import os
 import warnings
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Executor
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import cache as remember
 from typing import Any, NamedTuple
 
@@ -25,13 +26,15 @@ from kernyard.checking.cases import CaseMaker, DrawnCases
 from kernyard.checking.dispatch import run_one
 from kernyard.checking.examine import CheckWarning, Job, describe, differences, entries_of, examine
 from kernyard.checking.failures import Failures, Folder, gather_code
-from kernyard.checking.functions import ComparerError, InputsFunction
+from kernyard.checking.functions import ComparerError
 from kernyard.checking.inputs import InputMaker, swept_sizes
+from kernyard.checking.options import CheckOptions
 from kernyard.checking.prototypes import declared_signature, undisputed_signature
 from kernyard.checking.references import Reference
 from kernyard.checking.target import Setup
 from kernyard.errors import ArgumentError, CaptureError
 from kernyard.runtime.backend import Capabilities
+from kernyard.runtime.target import Target
 from kernyard.runtime.walking import RESULT
 from kernyard.signature.formulas import names_in
 from kernyard.targets.registry import traits_of
@@ -44,26 +47,6 @@ _TIMEOUT_IN_REFERENCES = 20
 _STRICTNESS = 3  # raise it when inputs or tolerances change, so that no stored verdict passes for a new one
 
 
-@dataclass(frozen=True)
-class Question:
-    """What the user asked, apart from the candidates and where to run them."""
-
-    reference: Reference
-    arguments: Mapping[str, Any]
-    sweep: Mapping[str, Any]
-    tolerance: Tolerance
-    timeout: float | None
-    load_options: Mapping[str, Any] = field(default_factory=dict)
-    ranges: Mapping[str, tuple[Any, Any]] = field(default_factory=dict)
-    inputs: InputsFunction | None = None
-    failures: str | None = None  # a directory for them
-
-    @property
-    def stays_in_process(self) -> bool:
-        """Whether its comparer is a function of this process, which no other could import."""
-        return self.tolerance.compare is not None and not getattr(self.tolerance.compare, "path", None)
-
-
 class Prepared(NamedTuple):
     job: Job
     key: str  # of all that a result depends on, but for the seed
@@ -74,36 +57,37 @@ class Prepared(NamedTuple):
 
 
 def prepare(
-    question: Question,
+    options: CheckOptions,
     setup: Setup,
     candidates: Sequence[Candidate],
     executor: Executor,
     seed: int,
     is_sampled: bool,
 ) -> Prepared:
-    reference, tolerance, bundle, notes = question.reference, question.tolerance, None, []
+    reference, tolerance, bundle = options.reference, options.tolerance, None
+    notes: tuple[str, ...] = ()
     read = [path for launch in reference.launches[:1] for path in store.own_files(launch.directory)]
-    folder = None if question.failures is None else Folder(question.failures, read)
+    folder = None if options.failures is None else Folder(os.fspath(options.failures), read)
     if reference.files is not None:
-        bundle = pack(make_candidate(reference.files, question.load_options), is_trusted=True)
+        bundle = pack(make_candidate(reference.files, options.load_options), is_trusted=True)
     signature, capabilities, headers = run_one(executor, describe, setup.for_reference, bundle)
     if setup.elsewhere:
         capabilities = run_one(executor, describe, setup, None)[1]
     setup = replace(setup, hidden=(*setup.hidden, *headers))
     if reference.launches:
-        if question.arguments or question.sweep:
+        if options.arguments or options.sweep:
             raise ArgumentError("a capture has its own arguments, so none can be given or swept")
         signature, bundle = reference.launches[0].signature, _captured_code(reference.launches[0], setup)
-    elif signature is None and question.load_options.get("signatures") is not None:
-        signature = declared_signature(question.load_options, setup.kernel)
+    elif signature is None and options.load_options.get("signatures") is not None:
+        signature = declared_signature(options.load_options, setup.kernel)
     elif signature is None:
         signature = undisputed_signature(setup, candidates, executor, is_sampled)
-        notes.append("the prototype is the candidates' own, as no --signature was given")
+        notes = ("the prototype is the candidates' own, as no --signature was given",)
     had = run_one(executor, entries_of, setup.for_reference, bundle) if bundle and setup.entries else ()
     setup = replace(setup, required=tuple(name for name in setup.entries if name not in had))
     formulas = {name: as_text(size) for name, size in setup.work_sizes.items()}
     inputs = InputMaker(
-        signature, seed, question.ranges, question.inputs, formulas, _macros(formulas, candidates)
+        signature, seed, options.ranges, options.drawing, formulas, _macros(formulas, candidates)
     )
     made: CaseMaker
     if reference.launches:
@@ -111,20 +95,21 @@ def prepare(
         made.make(reference.launches)
     else:
         made = DrawnCases(inputs, tolerance, setup.for_reference, executor, bundle, reference.function)
-        made.make(swept_sizes(signature, question.arguments, question.sweep))
+        made.make(swept_sizes(signature, options.arguments, options.sweep))
     inputs.require_ranges_used()
     _require_failable(made.cases, tolerance)
     for notice in (*reference.notices, *made.warnings, *_weaknesses(made.cases)):
         warnings.warn(notice, CheckWarning, stacklevel=5)
 
-    timeout = question.timeout or max(DEFAULT_TIMEOUT, round(_TIMEOUT_IN_REFERENCES * made.longest))
-    timed = made.cases.select(made.timed, is_bare=True)
-    job = Job(setup, signature, made.cases, timed, made.warm_up, tolerance, timeout, (*notes, *made.notes))
+    given = options.timeout or (setup.target.timeout if isinstance(setup.target, Target) else None)
+    timeout = given or max(DEFAULT_TIMEOUT, round(_TIMEOUT_IN_REFERENCES * made.longest))
+    timed, notes = made.cases.select(made.timed, is_bare=True), (*notes, *made.notes)
+    job = Job(setup, signature, made.cases, timed, made.warm_up, tolerance, timeout, notes, options.rounds)
     instructions, rival = None, None if setup.elsewhere else made.code
     if rival and capabilities.counts_instructions:
         cost = run_one(executor, examine, replace(job, cases=timed), rival).cost
         instructions = cost and cost.instructions
-    settings = replace(setup, target=setup.spec), signature.text, tolerance, question.timeout, question.ranges
+    settings = replace(setup, target=setup.spec), signature.text, tolerance, given, options.ranges
     key = cache.key(settings, made.fingerprint, bundle and bundle.digest, _STRICTNESS, cache.own_version())
     failures = Failures(folder, made.cases, _Records(reference, setup.for_reference, bundle, executor).of)
     return Prepared(job, key, rival, capabilities, instructions, failures)

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 from kernyard.build import cache
@@ -18,7 +19,8 @@ from kernyard.checking.dispatch import dispatch, run_one
 from kernyard.checking.examine import CheckWarning, examine, verdict_of_fault
 from kernyard.checking.faults import verdict_of_lost
 from kernyard.checking.journal import Journal
-from kernyard.checking.plan import Prepared, Question, prepare
+from kernyard.checking.options import CheckOptions
+from kernyard.checking.plan import Prepared, prepare
 from kernyard.checking.pool import ProcessPool
 from kernyard.checking.prototypes import NothingBuildsError
 from kernyard.checking.ranking import Estimate, estimates, rank_beside, standings
@@ -26,34 +28,23 @@ from kernyard.checking.rates import work_of
 from kernyard.checking.sanitizing import can_sanitize, examine_sanitized, require_sanitizer, unsound_inputs
 from kernyard.checking.target import Setup, machine_name
 from kernyard.checking.timing import Timings, race
+from kernyard.checking.winner import write_winner
 from kernyard.errors import ArgumentError, LoadError, listed
 from kernyard.runtime.backend import Cost
+from kernyard.runtime.target import Target
 from kernyard.targets.registry import usable_cpus
 from kernyard.verdicts.verdict import Reason, Standing, Verdict
-
-# Gets a stage's name, how much of it is done, and how much there is.
-Progress = Callable[[str, int, int], None]
 
 _REFERENCE = -1  # its number among the candidates
 
 
 @dataclass(frozen=True)
-class CheckSettings:
-    question: Question
-    setup: Setup
-    seed: int | None = None
-    executor: Executor | None = None
-    ray: str | None = None
-    jobs: int | None = None
-    results: str | None = None
-    rank: bool = True
-    progress: Progress = lambda *_: None
-    seconds: float | None = None  # after which no further candidate is started
-    rounds: int | None = None  # of a timing
-    flops: int | str | None = None  # of a call: a number, or an expression like an extent
-    sanitize: bool = False
-    # Gets the best candidate, and a way to run a task of the Job. Returns the file that it wrote.
-    write_best: Callable[[Bundle, Callable[..., Any]], str | None] | None = None
+class Search:
+    """What `tune` adds to a check."""
+
+    seconds: float | None  # after which no further variant is started
+    output: str | None  # the winner's file
+    is_default_output: bool
 
 
 @dataclass(frozen=True)
@@ -71,7 +62,7 @@ class Results:
     left_out: int = 0  # chosen launches of a capture that no candidate was judged on
     notes: tuple[str, ...] = ()  # on what every verdict rests
     is_reference_bound: bool = False  # as in Standing
-    written: str | None = None  # by `write_best`
+    written: str | None = None  # the winner's file
 
     @property
     def ranked(self) -> list[Verdict]:
@@ -84,38 +75,44 @@ def order_of(verdict: Verdict) -> tuple[bool, float, float]:
     return (not verdict.ok, standing.rank if standing else math.inf, standing.value if standing else 0)
 
 
-def check_all(run: CheckSettings, subject: object, enter: Callable[[int], Sequence[Candidate]]) -> Results:
+def check_all(
+    options: CheckOptions,
+    setup: Setup,
+    subject: object,
+    enter: Callable[[int], Sequence[Candidate]],
+    search: Search | None = None,
+) -> Results:
     """`enter` gives the candidates for a seed. `subject` tells them from those of other runs."""
-    question = run.question
-    name = cache.key(os.getcwd(), subject, question.reference.name, run.setup.spec)
-    with Journal(run.results, name) as journal, ExitStack() as opened:
-        seed = int.from_bytes(os.urandom(6)) if run.seed is None else run.seed  # too long to be searched for
-        earlier = journal.seeds if run.seed is None else []
+    reference = options.reference
+    name = cache.key(os.getcwd(), subject, reference.name, setup.spec)
+    with Journal(options.results, name) as journal, ExitStack() as opened:
+        seed = int.from_bytes(os.urandom(6)) if options.seed is None else options.seed  # too long to search
+        earlier = journal.seeds if options.seed is None else []
         if not (candidates := enter(earlier[0] if earlier else seed)):
             raise ArgumentError("there are no candidates to check")
-        if run.sanitize:
-            require_sanitizer(run.setup, candidates)
-        if earlier and not (journal.is_kept and _has_new(candidates, run.setup, journal)):
+        if options.sanitize:
+            require_sanitizer(setup, candidates)
+        if earlier and not (journal.is_kept and _has_new(candidates, setup, journal)):
             seed = earlier[-1]
         journal.begin(seed)
-        results = Results([], seed, question.reference.name, run.setup.spec)
-        run.progress("preparing", 0, 1)
-        executor = run.executor or opened.enter_context(_open_executor(run))
+        results = Results([], seed, reference.name, setup.spec, left_out=reference.left_out)
+        options.progress("preparing", 0, 1)
+        executor = options.executor or opened.enter_context(_open_executor(options, setup))
         try:
-            plan = prepare(question, run.setup, candidates, executor, seed, run.seconds is not None)
-            plan = plan._replace(job=replace(plan.job, rounds=run.rounds))
+            is_sampled = search is not None and search.seconds is not None
+            plan = prepare(options, setup, candidates, executor, seed, is_sampled)
         except NothingBuildsError as error:
             verdicts = {number: replace(verdict, seed=seed) for number, verdict in error.verdicts.items()}
         else:
-            run.progress("preparing", 1, 1)
-            check = _Check(run, plan, candidates, executor, journal, seed)
+            options.progress("preparing", 1, 1)
+            check = _Check(options, search, plan, candidates, executor, journal, seed)
             results, verdicts = check.complete(results), check.verdicts
         journal.finish()
     named = [
         replace(verdict, name=candidates[number].name, variant=candidates[number].variant)
         for number, verdict in sorted(verdicts.items())
     ]
-    return replace(results, verdicts=named, left_out=question.reference.left_out)
+    return replace(results, verdicts=named)
 
 
 def _has_new(candidates: Sequence[Candidate], setup: Setup, journal: Journal) -> bool:
@@ -127,20 +124,21 @@ def _has_new(candidates: Sequence[Candidate], setup: Setup, journal: Journal) ->
     return False
 
 
-def _open_executor(run: CheckSettings) -> Executor:
-    if run.ray is not None:
+def _open_executor(options: CheckOptions, setup: Setup) -> Executor:
+    if options.ray:
         from kernyard.checking.cluster import RayExecutor
 
-        return RayExecutor(run.ray, run.setup)
-    if not isinstance(run.setup.target, str):
-        return ThreadPoolExecutor(1)
-    size = 1 if run.setup.is_one_device else run.jobs or usable_cpus()
-    return ThreadPoolExecutor(size) if run.question.stays_in_process else ProcessPool(size)
+        return RayExecutor("auto" if options.ray is True else options.ray, setup)
+    size = 1 if setup.is_one_device else options.jobs or usable_cpus()
+    # No other process could use an open Target, or import a comparer that no file was named for.
+    stays_here = isinstance(setup.target, Target) or (options.comparer and not options.comparer.path)
+    return ThreadPoolExecutor(size) if stays_here else ProcessPool(size)
 
 
 @dataclass
 class _Check:
-    run: CheckSettings
+    options: CheckOptions
+    search: Search | None
     plan: Prepared
     candidates: Sequence[Candidate]
     executor: Executor
@@ -153,11 +151,11 @@ class _Check:
     def complete(self, results: Results) -> Results:
         """Fills `verdicts`, and adds all else to the results."""
         job, is_counted = self.plan.job, self.plan.capabilities.counts_instructions
-        work = work_of(job.timed[0], self.run.flops)
-        is_ranked, notes = self.run.rank, job.notes
+        work = work_of(job.timed[0], self.options.flops)
+        is_ranked, notes = self.options.rank, job.notes
         if is_ranked and not self.plan.capabilities.ranks:
             why = f"the time on {job.setup.spec} is the emulator's, and not a kernel's"
-            if self.run.write_best:
+            if self.search:
                 raise ArgumentError(f"{why}; tune on a real processor, such as over ssh://")
             is_ranked, notes = False, (*notes, f"nothing is ranked, since {why}")
         self._examine_all()
@@ -177,9 +175,10 @@ class _Check:
                 f"not ranked, since host code may do work that is not counted: {listed(left, 10)}",
             )
         written = None
-        if self.run.write_best and (correct := self._correct()):
+        if self.search and (correct := self._correct()):
             best = self._bundle(min(correct, key=lambda number: order_of(self.verdicts[number])))
-            written = self.run.write_best(best, lambda task, *rest: run_one(self.executor, task, job, *rest))
+            if (written := self.search.output) is not None:
+                write_winner(written, self.search.is_default_output, self.executor, job, best)
         return replace(
             results,
             prototype=job.signature.text,
@@ -203,10 +202,11 @@ class _Check:
         return bundle
 
     def _examine_all(self) -> None:
-        self.run.progress("checking", 0, len(self.candidates))
-        task, extra = (examine_sanitized, [self._unsound_inputs()]) if self.run.sanitize else (examine, [])
-        tasks = ((key, (*arguments, *extra)) for key, arguments in self._examinations())
-        for (number, key), result in dispatch(self.executor, task, tasks):
+        self.options.progress("checking", 0, len(self.candidates))
+        task: Callable[..., Verdict] = examine
+        if self.options.sanitize:
+            task = partial(examine_sanitized, left_out=self._unsound_inputs())
+        for (number, key), result in dispatch(self.executor, task, self._examinations()):
             if isinstance(result, Exception):
                 self._settle(number, verdict_of_lost(result))
             else:
@@ -229,7 +229,8 @@ class _Check:
         return frozenset(numbers)
 
     def _examinations(self) -> Iterator[tuple[tuple[int, str], tuple[Any, ...]]]:
-        deadline = time.monotonic() + (math.inf if self.run.seconds is None else self.run.seconds)
+        seconds = self.search.seconds if self.search else None
+        deadline = time.monotonic() + (math.inf if seconds is None else seconds)
         for number in range(len(self.candidates)):
             if number and time.monotonic() > deadline:
                 return
@@ -238,9 +239,9 @@ class _Check:
             except LoadError as error:
                 self._settle(number, verdict_of_fault(error))
                 continue
-            key = cache.key(self.plan.key, self.run.sanitize, self.digests[number])
+            key = cache.key(self.plan.key, self.options.sanitize, self.digests[number])
             stored = self.journal.get(key)
-            if stored is None or self.run.seed not in (None, stored.seed):
+            if stored is None or self.options.seed not in (None, stored.seed):
                 yield (number, key), (self.plan.job, bundle)
             else:
                 self.resumed += 1
@@ -248,7 +249,7 @@ class _Check:
 
     def _settle(self, number: int, verdict: Verdict) -> None:
         self._note(number, verdict)
-        self.run.progress("checking", len(self.verdicts), len(self.candidates))
+        self.options.progress("checking", len(self.verdicts), len(self.candidates))
 
     def _note(self, number: int, verdict: Verdict) -> None:
         verdict = replace(verdict, seed=self.seed) if verdict.seed is None else verdict
@@ -291,13 +292,13 @@ class _Check:
                     except LoadError as error:
                         self._note(number, Verdict(Reason.FAILED, str(error)))
                 digests = [bundle.digest for bundle in bundles.values()]
-                key = cache.key(self.plan.key, stage, self.run.seed, self.run.rounds, digests)
+                key = cache.key(self.plan.key, stage, self.options.seed, self.options.rounds, digests)
                 if stored := self.journal.get(key):
                     timed.append(([*bundles], Timings(*stored)))
                 else:
                     yield ([*bundles], key), (self.plan.job, [*bundles.values()], len(groups) == 1)
 
-        self.run.progress(stage, 0, len(groups))
+        self.options.progress(stage, 0, len(groups))
         window = 1 if isinstance(self.executor, ProcessPool) else None  # one machine times one at a time
         for (group, key), result in dispatch(self.executor, race, tasks(), window):
             if isinstance(result, Exception):
@@ -308,8 +309,8 @@ class _Check:
                 timed.append((group, result := result._replace(results=seeded)))
                 if result.may_be_kept:
                     self.journal.put(key, stage, result)
-            self.run.progress(stage, len(timed), len(groups))
-        self.run.progress(stage, len(groups), len(groups))
+            self.options.progress(stage, len(timed), len(groups))
+        self.options.progress(stage, len(groups), len(groups))
         for group, timings in timed:
             samples = {}
             for number, result in zip(group, timings.results, strict=True):

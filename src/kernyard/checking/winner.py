@@ -7,6 +7,7 @@ import os
 import re
 import shlex
 from collections.abc import Iterator, Sequence
+from concurrent.futures import Executor
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -16,6 +17,7 @@ from kernyard.build.includes import with_names_replaced
 from kernyard.build.languages import LANGUAGES, suffix_of_text
 from kernyard.captures.stored import C
 from kernyard.checking.candidates import Bundle, Candidate
+from kernyard.checking.dispatch import run_one
 from kernyard.checking.examine import Job
 from kernyard.checking.target import CheckTarget, sharing_machine
 from kernyard.errors import ArgumentError
@@ -96,11 +98,17 @@ def require_unedited(path: str) -> None:
             )
 
 
-def write_winner(path: str, contents: bytes) -> None:
+def write_winner(path: str, is_default: bool, executor: Executor, job: Job, bundle: Bundle) -> None:
+    if path.endswith(".o"):
+        contents = run_one(executor, _object_of, job, bundle)
+    else:
+        contents = _source_of(bundle, os.path.dirname(os.path.abspath(path)))
+    if is_default:  # the search may have been long
+        require_unedited(path)
     write_whole(path, contents + _stamp(contents))
 
 
-def object_of(job: Job, bundle: Bundle) -> bytes:
+def _object_of(job: Job, bundle: Bundle) -> bytes:
     """A task. The object is the target's own, so it has that target's processor and flags."""
     keeping = replace(bundle, request=replace(bundle.request, keeps_object=True))
     with CheckTarget(job.setup, job.timeout) as opened, sharing_machine():
@@ -110,7 +118,7 @@ def object_of(job: Job, bundle: Bundle) -> bytes:
             raise ArgumentError(f"{job.setup.spec} makes no objects; write the winner as a source") from None
 
 
-def source_of(bundle: Bundle, directory: str) -> bytes:
+def _source_of(bundle: Bundle, directory: str) -> bytes:
     """With the macros in front, and its headers named from `directory`."""
     request = bundle.request
     macros = [*(f"-D{macro}" for macro in request.define), *_macro_flags(request.flags)[0]]

@@ -22,7 +22,6 @@ Words = Annotated[
 
 def command(
     words: Words,
-    against: checks.Against,
     rank: Annotated[bool, Option("--rank/--no-rank", help="Time the correct candidates.")] = True,
     as_json: options.Json = False,
     *,
@@ -37,15 +36,13 @@ def command(
 
     Example: `kernyard check candidates/ --against reference.c --sweep n=1,17,1000`
     """
-    files, texts = options.split_assignments(words)
-    shared = checking.keywords()
-    shared |= launching.keywords(shared["target"]) | building.keywords()
-    checks.require_files(files)
+    files, keywords = checks.read_command(words, checking, launching, building)
     with checks.watching() as progress:
-        found = run_check(files, rank=rank, against=against, arguments=texts, progress=progress, **shared)
+        found = run_check(files, rank=rank, progress=progress, **keywords)
+    is_ok = all(found.verdicts) and not found.left_out
     with checks.beside(checking.report):
         if as_json:
-            output.print_json(checks.as_json(found, found.verdicts))
+            output.print_json(checks.as_json(found, found.verdicts, is_ok))
         else:
             checks.print_results(found, "candidate", checking)
-    return output.OK if all(found.verdicts) and not found.left_out else output.FAILED
+    return output.OK if is_ok else output.FAILED

@@ -11,6 +11,7 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, redirect_stdout
 from dataclasses import dataclass
+from functools import partial
 from typing import Annotated, Any
 
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
@@ -27,56 +28,11 @@ from kernyard.verdicts.comparison import OTHERS
 from kernyard.verdicts.replacements import make_replacement
 from kernyard.verdicts.verdict import Verdict
 
-_RUNNING = "Running"
 _ADDRESS = re.compile(r"auto|local|(\w+://)?[\w.\[\]:-]+:\d+")
 _LINE_SECONDS = 10.0  # between lines of progress, where there is no terminal
 _MESSAGE_LINES = 3
 
-Against = Annotated[str, option("--against REFERENCE", "A source, FILE.py:FUNCTION, or a capture.")]
-Sweep = Annotated[Words, option("--sweep NAME=V1,V2...", "Try each value; m,n=1,17 sets both.")]
-Ranges = Annotated[
-    Words, option("--range NAME=LOW:HIGH", "Keep what is drawn within these, as in index=0:n-1.")
-]
-InputsFile = Annotated[
-    Word, option("--inputs FILE.py:NAME", "A function f(rng, **sizes) that gives some arguments.")
-]
-Rtols = Annotated[
-    Words, option("--rtol [OUTPUT=]X", "Relative tolerance for floats; by default it is measured.")
-]
-Atols = Annotated[
-    Words, option("--atol [OUTPUT=]X", "Absolute tolerance for floats, and for integers that it names.")
-]
-CompareFile = Annotated[
-    Word, option("--compare FILE.py:NAME", "A function f(inputs, expected, got) that judges.")
-]
-FailuresFolder = Annotated[
-    Word, option("--failures DIR", "Write the inputs that fail as a capture, for replay.")
-]
-Seed = Annotated[int | None, option("--seed N", "The seed of the inputs; by default a new one.", min=0)]
-Rounds = Annotated[
-    int | None, option("--rounds N", "Rounds of timing; more tell smaller differences.", min=1)
-]
-Flops = Annotated[
-    Word, option("--flops EXPRESSION", "A call's operations, such as 2*m*n*k, to show GFLOP/s.")
-]
-Sanitize = Annotated[bool, option("--sanitize", "Also catch stray reads and undefined behaviour.")]
-ReportFile = Annotated[Word, option("--report FILE.html", "Write the results as one page.")]
-Kept = Annotated[Word, option("--results FILE", "Keep results there, and use them again.", _RUNNING)]
-Jobs = Annotated[
-    int | None, option("--jobs -j N", "Candidates at a time; by default one per CPU.", _RUNNING, min=1)
-]
-Ray = Annotated[Word, option("--ray [ADDRESS]", "Spread the work over a Ray cluster.", _RUNNING)]
-BuildTimeout = Annotated[
-    float | None, option("--build-timeout SECONDS", "The compiler's time limit; by default 60.", _RUNNING)
-]
-Trusted = Annotated[
-    bool,
-    option(
-        "--trusted",
-        "Trust the candidates: build them unconfined, and run them on any isolated target.",
-        _RUNNING,
-    ),
-]
+_running = partial(option, panel="Running")
 
 
 def complete_words(words: Sequence[str]) -> list[str]:
@@ -102,38 +58,81 @@ def value_lists(texts: Sequence[str] | None, option: str) -> dict[str, list[str]
 
 @dataclass(frozen=True)
 class Checking(options.Group):
-    """The options of both commands."""
+    """The options of both commands. Each has the name of its keyword of `check`."""
 
+    against: Annotated[str, option("--against REFERENCE", "A source, FILE.py:FUNCTION, or a capture.")]
     kernel: options.KernelName = None
     launches: options.Launches = None
     within: options.Libraries = None
     setup: options.Setup = None
-    sweep: Sweep = None
-    on: options.On = None
-    seed: Seed = None
-    range: Ranges = None
-    inputs: InputsFile = None
-    rtol: Rtols = None
-    atol: Atols = None
-    compare: CompareFile = None
-    failures: FailuresFolder = None
-    sanitize: Sanitize = False
-    rounds: Rounds = None
-    flops: Flops = None
-    report: ReportFile = None
-    results: Kept = None
-    jobs: Jobs = None
-    ray: Ray = None
-    build_timeout: BuildTimeout = None
-    trusted: Trusted = False
+    sweep: Annotated[Words, option("--sweep NAME=V1,V2...", "Try each value; m,n=1,17 sets both.")] = None
+    target: options.On = None
+    seed: Annotated[
+        int | None, option("--seed N", "The seed of the inputs; by default a new one.", min=0)
+    ] = None
+    ranges: Annotated[
+        Words, option("--range NAME=LOW:HIGH", "Keep what is drawn within these, as in index=0:n-1.")
+    ] = None
+    inputs: Annotated[
+        Word, option("--inputs FILE.py:NAME", "A function f(rng, **sizes) that gives some arguments.")
+    ] = None
+    rtol: Annotated[
+        Words, option("--rtol [OUTPUT=]X", "Relative tolerance for floats; by default it is measured.")
+    ] = None
+    atol: Annotated[
+        Words, option("--atol [OUTPUT=]X", "Absolute tolerance for floats, and for integers that it names.")
+    ] = None
+    compare: Annotated[
+        Word, option("--compare FILE.py:NAME", "A function f(inputs, expected, got) that judges.")
+    ] = None
+    failures: Annotated[
+        Word, option("--failures DIR", "Write the inputs that fail as a capture, for replay.")
+    ] = None
+    sanitize: Annotated[bool, option("--sanitize", "Also catch stray reads and undefined behaviour.")] = False
+    rounds: Annotated[
+        int | None, option("--rounds N", "Rounds of timing; more tell smaller differences.", min=1)
+    ] = None
+    flops: Annotated[
+        Word, option("--flops EXPRESSION", "A call's operations, such as 2*m*n*k, to show GFLOP/s.")
+    ] = None
+    report: Annotated[Word, option("--report FILE.html", "Write the results as one page.")] = None
+    results: Annotated[Word, _running("--results FILE", "Keep results there, and use them again.")] = None
+    jobs: Annotated[
+        int | None, _running("--jobs -j N", "Candidates at a time; by default one per CPU.", min=1)
+    ] = None
+    ray: Annotated[Word, _running("--ray [ADDRESS]", "Spread the work over a Ray cluster.")] = None
+    build_timeout: Annotated[
+        float | None, _running("--build-timeout SECONDS", "The compiler's time limit; by default 60.")
+    ] = None
+    trusted: Annotated[
+        bool,
+        _running(
+            "--trusted", "Trust the candidates: build them unconfined, and run them on any isolated target."
+        ),
+    ] = False
 
-    def keywords(self) -> dict[str, Any]:
-        """Those of `check`."""
-        same = {name: value for name, value in vars(self).items() if name not in ("on", "range")}
-        target = options.one_target(self.on) if self.on else None
-        tolerances = {"rtol": _by_output(self.rtol, "--rtol"), "atol": _by_output(self.atol, "--atol")}
-        drawing = {"sweep": value_lists(self.sweep, "--sweep"), "ranges": dict(map(_range, self.range or ()))}
-        return {**same, **tolerances, **drawing, "target": target}
+
+def read_command(
+    words: Sequence[str], checking: Checking, launching: options.Launching, building: options.Building
+) -> tuple[list[str], dict[str, Any]]:
+    """The files, and the keywords of `check`."""
+    files, arguments = options.split_assignments(words)
+    target = options.one_target(checking.target) if checking.target else None
+    keywords = {
+        **vars(checking),
+        "arguments": arguments,
+        "target": target,
+        "rtol": _by_output(checking.rtol, "--rtol"),
+        "atol": _by_output(checking.atol, "--atol"),
+        "sweep": value_lists(checking.sweep, "--sweep"),
+        "ranges": dict(map(_range, checking.ranges or ())),
+        **launching.keywords(target),
+        **building.keywords(),
+    }
+    for file in files:  # a misspelt name is the user's mistake, and no verdict on a candidate
+        if not all(map(os.path.exists, make_replacement(file, {}).files)):
+            raise ArgumentError(f"{file}: no such file")
+    return files, keywords
 
 
 def _range(text: str) -> tuple[str, list[str]]:
@@ -152,13 +151,6 @@ def _by_output(texts: Sequence[str] | None, flag: str) -> dict[str, float] | Non
         except ValueError:
             raise ArgumentError(f"{flag} takes a number, or OUTPUT=NUMBER, not {text!r}") from None
     return found or None
-
-
-def require_files(files: Sequence[str]) -> None:
-    """A misspelt name is the user's mistake, and no verdict on a candidate."""
-    for file in files:
-        if not all(map(os.path.exists, make_replacement(file, {}).files)):
-            raise ArgumentError(f"{file}: no such file")
 
 
 @contextmanager
@@ -202,12 +194,12 @@ def beside(*paths: str | None) -> AbstractContextManager[object]:
     return redirect_stdout(sys.stderr if any(map(output.is_stdout, filter(None, paths))) else sys.stdout)
 
 
-def as_json(results: Results, verdicts: Sequence[Verdict]) -> dict[str, Any]:
+def as_json(results: Results, verdicts: Sequence[Verdict], is_ok: bool) -> dict[str, Any]:
     names = (
         "prototype reference target seed inputs timed_on unit reference_value resumed left_out notes".split()
     )
     return {
-        "ok": all(verdict.ok for verdict in verdicts) and not results.left_out,
+        "ok": is_ok,
         **{name: getattr(results, name) for name in names},
         "verdicts": [verdict.to_json() for verdict in verdicts],
     }

@@ -48,8 +48,8 @@ Atol = Annotated[float | None, option("--atol X", "Absolute tolerance for floats
 Setup = Annotated[
     Words, option("--setup NAME", "Call this entry first, without arguments, in the code that has it.")
 ]
-# Name the parameter `as_json`, and errors are reported as JSON too.
 Trusted = Annotated[bool, option("--trusted", "Build the capture's sources without confinement.")]
+# Name the parameter `as_json`, and errors are reported as JSON too.
 Json = Annotated[bool, option("--json", "Print JSON for programs to read.")]
 
 _BUILDING = "Building"
@@ -95,27 +95,14 @@ class Building(Declaring):
 
 
 @dataclass(frozen=True)
-class Connecting(Group):
+class Launching(Group):
+    """The options of a target and of its launches."""
+
     timeout: Annotated[float | None, option("--timeout SECONDS", "The time limit of a call.")] = None
     threads: Threads = None
     memory: Annotated[Word, option("--memory SIZE", "The target's memory, such as 65536, 64K or 2M.")] = None
     flash: Annotated[Word, option("--flash SIZE", "An emulated core's flash, for code and constants.")] = None
     others: ConnectOptions = None
-
-    def keywords(self, spec: str | None, among: Sequence[str] = ()) -> dict[str, Any]:
-        """Those of `connect`, for the options that were given. See `with_options`."""
-        own = given(timeout=self.timeout, threads=self.threads, memory=byte_count(self.memory, "--memory"))
-        flash = [f"flash={byte_count(self.flash, '--flash')}"] if self.flash else []
-        return with_options(own | self._launch_options(), [*flash, *(self.others or ())], spec, among)
-
-    def _launch_options(self) -> dict[str, Any]:
-        return {}
-
-
-@dataclass(frozen=True)
-class Launching(Connecting):
-    """For commands whose launches may need work sizes."""
-
     global_size: Annotated[
         Word, option("--global-size X[,Y[,Z]]", "Work-items on an accelerator: numbers or expressions.")
     ] = None
@@ -128,10 +115,14 @@ class Launching(Connecting):
     block: Annotated[Word, option("--block X[,Y[,Z]]", "Threads of each block of a CUDA kernel.")] = None
     shared_bytes: Annotated[Word, option("--shared-bytes N", "Dynamic shared memory of each block.")] = None
 
-    def _launch_options(self) -> dict[str, Any]:
-        texts = given(global_size=self.global_size, local_size=self.local_size)
-        texts |= given(grid=self.grid, block=self.block, shared_bytes=self.shared_bytes)
-        return {name: _work_size(text) for name, text in texts.items()}
+    def keywords(self, spec: str | None, among: Sequence[str] = ()) -> dict[str, Any]:
+        """Those of `connect`, for the options that were given. See `with_options`."""
+        own = given(timeout=self.timeout, threads=self.threads, memory=byte_count(self.memory, "--memory"))
+        sizes = given(global_size=self.global_size, local_size=self.local_size)
+        sizes |= given(grid=self.grid, block=self.block, shared_bytes=self.shared_bytes)
+        own |= {name: _option_value(text) for name, text in sizes.items()}
+        flash = [f"flash={byte_count(self.flash, '--flash')}"] if self.flash else []
+        return with_options(own, [*flash, *(self.others or ())], spec, among)
 
 
 def with_options(
@@ -159,13 +150,6 @@ def _option_value(text: str) -> Any:
     with suppress(ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
         return ast.literal_eval({"true": "True", "false": "False"}.get(text, text))
     return text
-
-
-def _work_size(text: str) -> tuple[int, ...] | str:
-    try:
-        return tuple(map(int, text.split(",")))
-    except ValueError:  # it has expressions
-        return text
 
 
 def given(**options: Any) -> dict[str, Any]:

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Argument
 
 from kernyard.checking.api import run_tune
 from kernyard.cli import checks, options, output
+from kernyard.cli.options import Word, Words, option
 from kernyard.errors import ArgumentError
 
 complete_words = checks.complete_words
@@ -17,23 +18,18 @@ def command(
     words: Annotated[
         list[str], Argument(metavar="FILE [NAME=VALUE...]", help="The source, and the kernel's arguments.")
     ],
-    against: checks.Against,
     vary: Annotated[
-        list[str],
-        Option(metavar="MACRO=V1,V2...", help="A macro's values; or flags=-O2,-O3 for the compiler."),
+        list[str], option("--vary MACRO=V1,V2...", "A macro's values; or flags=-O2,-O3 for the compiler.")
     ],
     budget: Annotated[
-        str | None, Option(metavar="N|TIME", help="Sample so many variants, or for a time such as 90s.")
+        Word, option("--budget N|TIME", "Sample so many variants, or for a time such as 90s.")
     ] = None,
     where: Annotated[
-        list[str] | None,
-        Option(
-            metavar="EXPRESSION", help="Try only the variants for which it holds, such as 'ROWS*COLS<=64'."
-        ),
+        Words,
+        option("--where EXPRESSION", "Try only the variants for which it holds, such as 'ROWS*COLS<=64'."),
     ] = None,
     winner: Annotated[
-        str | None,
-        Option("-o", "--output", metavar="FILE", help="The winner's file; by default NAME.tuned.c or .o."),
+        Word, option("-o --output FILE", "The winner's file; by default NAME.tuned.c or .o.")
     ] = None,
     as_json: options.Json = False,
     *,
@@ -45,31 +41,26 @@ def command(
 
     Example: `kernyard tune matmul.c --vary TILE=8,16,32 --against reference.c m=256 n=256 k=256`
     """
-    files, texts = options.split_assignments(words)
-    shared = checking.keywords()
-    shared |= launching.keywords(shared["target"]) | building.keywords()
+    files, keywords = checks.read_command(words, checking, launching, building)
     if not files:
         raise ArgumentError("name a source to tune")
-    checks.require_files(files)
-    varied = checks.value_lists(vary, "--vary")
+    varied, condition = checks.value_lists(vary, "--vary"), ", ".join(where) if where else None
     with checks.watching() as progress:
         found = run_tune(
             files,
             varied,
             budget,
             winner or None,
-            where=", ".join(where) if where else None,
+            condition,
             has_default_output=True,
-            against=against,
-            arguments=texts,
             progress=progress,
-            **shared,
+            **keywords,
         )
     best = found.ranked[0]
     is_ok = best.ok and not found.left_out
     with checks.beside(checking.report, winner):
         if as_json:
-            output.print_json({**checks.as_json(found, found.ranked), "ok": is_ok, "output": found.written})
+            output.print_json({**checks.as_json(found, found.ranked, is_ok), "output": found.written})
         else:
             checks.print_results(found, "variant", checking)
             if found.written:
@@ -77,5 +68,5 @@ def command(
             else:
                 said = f"wrote no file, since no one file can hold the winner, {best.name}"
             if best.ok:
-                output.console().print(output.printable(said), soft_wrap=True)
+                output.say(said)
     return output.OK if is_ok else output.FAILED
