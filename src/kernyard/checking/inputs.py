@@ -75,20 +75,30 @@ def value_lists(lists: object, what: str) -> dict[str, list[Any]]:
     return checked
 
 
-def swept_sizes(signature: Signature, arguments: Mapping[str, Any], sweep: object) -> Iterator[InputSize]:
-    """A key of `sweep` such as "m,n" gives its value to each of those."""
-    lists = value_lists(sweep, "sweep")
-    if (count := math.prod(map(len, lists.values()))) > MAX_SIZES:
+def swept_names(key: str) -> list[str]:
+    """A key of a sweep such as "m,n" gives its value to each of those."""
+    return [name.strip() for name in key.split(",")]
+
+
+def points_of(sweep: Mapping[str, Iterable[Any]]) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Each combination: its label, and its values by name."""
+    for values in itertools.product(*sweep.values()):
+        point = dict(zip(sweep, values, strict=True))
+        label = " ".join(f"{key}={value}" for key, value in point.items())[:200]
+        yield label, {name: value for key, value in point.items() for name in swept_names(key)}
+
+
+def swept_sizes(
+    signature: Signature, arguments: Mapping[str, Any], sweep: Mapping[str, Any]
+) -> Iterator[InputSize]:
+    if (count := math.prod(map(len, sweep.values()))) > MAX_SIZES:
         raise ArgumentError(f"the sweep has {count} combinations, over the limit of {MAX_SIZES}")
-    swept = [name.strip() for names in lists for name in names.split(",")]
+    swept = [name for key in sweep for name in swept_names(key)]
     if twice := [name for name in swept if name in arguments or swept.count(name) > 1]:
         raise ArgumentError(f"{twice[0]} is swept, so it cannot be given again")
     fixed = _read(signature, arguments)
-    for values in itertools.product(*lists.values()):
-        point = dict(zip(lists, values, strict=True))
-        each = {name.strip(): value for names, value in point.items() for name in names.split(",")}
-        label = " ".join(f"{names}={value}" for names, value in point.items())[:200]
-        yield InputSize(label, _merged(fixed, _read(signature, each)))
+    for label, values in points_of(sweep):
+        yield InputSize(label, _merged(fixed, _read(signature, values)))
 
 
 def allotted(sizes: Iterable[InputSize], is_optional: bool = False) -> list[InputSize]:

@@ -11,11 +11,11 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from itertools import chain, islice, product
+from itertools import chain, islice
 from typing import Any
 
 from kernyard.checking.candidates import Candidate, pack
-from kernyard.checking.inputs import value_lists
+from kernyard.checking.inputs import points_of, swept_names
 from kernyard.errors import ArgumentError
 from kernyard.signature import extent as extents
 from kernyard.signature.extent import Extent
@@ -103,15 +103,11 @@ def read_condition(
         raise ArgumentError(
             f"where is {where!r:.80}, but must be a C expression, such as 'ROWS * COLUMNS <= 64'"
         )
-    swept = {tuple(map(str.strip, names.split(","))): x for names, x in value_lists(sweep, "sweep").items()}
-    known = [*(name for name in lists if name != FLAGS), *given, *chain.from_iterable(swept)]
+    known = [*(name for name in lists if name != FLAGS), *given, *chain(*map(swept_names, sweep))]
     conditions = parse_formulas(where, list(dict.fromkeys(known)), "where")
     used = {extents.root_of(x) for condition in conditions for x in extents.references(condition)}
-    swept = {names: values for names, values in swept.items() if used.intersection(names)}
-    sizes = [
-        {name: value for names, value in zip(swept, values, strict=True) for name in names}
-        for values in product(*swept.values())
-    ]
+    swept = {key: values for key, values in sweep.items() if used.intersection(swept_names(key))}
+    sizes = [values for _, values in points_of(swept)]
 
     def holds(values: Mapping[str, Any]) -> bool:
         try:
