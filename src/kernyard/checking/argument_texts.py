@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from kernyard.checking.array_files import SUFFIXES, read_array, split_reference
 from kernyard.checking.numerals import parse_array, parse_number
 from kernyard.errors import ArgumentError
+from kernyard.runtime.arrays import as_array
 from kernyard.runtime.marshal import read_reference
 from kernyard.runtime.operands import measure
 from kernyard.runtime.scalars import dtype_of, type_name
@@ -100,36 +101,44 @@ def _about(signature: Signature) -> Iterator[None]:
         raise ArgumentError(f"{signature.name}: {error}\n  {signature.text}") from None
 
 
-def read_arguments(signature: Signature, texts: Mapping[str, str]) -> dict[str, Any]:
-    """The value of each text, by its parameter's label. `p.n` names a member of the struct `p`."""
+def read_arguments(signature: Signature, given: Mapping[str, Any]) -> dict[str, Any]:
+    """The values by label. Text is read as on the command line. `p.n` names a member of the struct `p`."""
     labels = dict(zip(keywords_of(signature), signature.labels, strict=True))
     renamed = {}
-    for name, text in texts.items():
+    for name, value in given.items():
         first, dot, rest = name.partition(".")
-        renamed[labels.get(first, first) + dot + rest] = text
+        renamed[labels.get(first, first) + dot + rest] = value
     with _about(signature):
         if signature.problem:
             raise ArgumentError(f"cannot be called: {signature.problem}")
         return _read_scope(_parameters(signature), renamed, "")
 
 
-def _read_scope(slots: Sequence[_Slot], texts: Mapping[str, str], prefix: str) -> dict[str, Any]:
+def merged(a: Mapping[str, Any], b: Mapping[str, Any]) -> dict[str, Any]:
+    """Of two sets of values, of which each may have some members of a struct."""
+    shared = [name for name in a if isinstance(a[name], Mapping) and isinstance(b.get(name), Mapping)]
+    return {**a, **b, **{name: merged(a[name], b[name]) for name in shared}}
+
+
+def _read_scope(slots: Sequence[_Slot], given: Mapping[str, Any], prefix: str) -> dict[str, Any]:
     known = {slot.name: slot for slot in slots}
     values: dict[str, Any] = {}
-    names = dict.fromkeys(key.partition(".")[0] for key in texts)
+    names = dict.fromkeys(key.partition(".")[0] for key in given)
     # Numbers go first: the extents that they give decide how a table is read.
     for name in sorted(names, key=lambda name: name in known and not isinstance(known[name].type, Scalar)):
-        path = prefix + name
+        path, whole = prefix + name, given.get(name, {})
         if name not in known:
             kind = "member" if prefix else "parameter"
             raise ArgumentError(f"has no {kind} {path}; it has {', '.join(known) or 'none'}")
-        inner = {key.partition(".")[2]: text for key, text in texts.items() if key.startswith(name + ".")}
-        if not inner:
-            values[name] = _read_value(known[name], texts[name], path, values)
-        elif (struct := known[name].struct) is None or name in texts:
-            raise ArgumentError(f"{path}.{next(iter(inner))} is no member that can be set")
+        inner = {key.partition(".")[2]: value for key, value in given.items() if key.startswith(name + ".")}
+        if inner:
+            if (struct := known[name].struct) is None or not isinstance(whole, Mapping):
+                raise ArgumentError(f"{path}.{next(iter(inner))} is no member that can be set")
+            values[name] = merged(whole, _read_scope(_members(struct), inner, path + "."))
+        elif isinstance(whole, str):
+            values[name] = _read_value(known[name], whole, path, values)
         else:
-            values[name] = _read_scope(_members(struct), inner, path + ".")
+            values[name] = whole if (array := as_array(whole, path)) is None else array
     return values
 
 

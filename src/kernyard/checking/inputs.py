@@ -20,6 +20,7 @@ from kernyard.checking.argument_texts import (
     generated_bytes,
     limits_of,
     make_array,
+    merged,
     random_numbers,
     read_arguments,
 )
@@ -28,14 +29,12 @@ from kernyard.checking.functions import InputsFunction
 from kernyard.checking.ranges import bounds_of, evaluate
 from kernyard.errors import ArgumentError
 from kernyard.runtime.arguments import Arguments, Pixels
-from kernyard.runtime.arrays import as_array
 from kernyard.runtime.handles import bytes_of
 from kernyard.runtime.scalars import dtype_of
 from kernyard.runtime.walking import leaves
 from kernyard.signature import extent as extents
 from kernyard.signature.formulas import names_in
 from kernyard.signature.model import PointerType, Scalar, Signature
-from kernyard.signature.rules import keywords_of
 from kernyard.verdicts.comparison import is_float, members
 from kernyard.verdicts.judge import GIVEN, Case, out_arrays
 from kernyard.verdicts.poison import extent_bytes, poison
@@ -96,9 +95,9 @@ def swept_sizes(
     swept = [name for key in sweep for name in swept_names(key)]
     if twice := [name for name in swept if name in arguments or swept.count(name) > 1]:
         raise ArgumentError(f"{twice[0]} is swept, so it cannot be given again")
-    fixed = _read(signature, arguments)
+    fixed = read_arguments(signature, arguments)
     for label, values in points_of(sweep):
-        yield InputSize(label, _merged(fixed, _read(signature, values)))
+        yield InputSize(label, merged(fixed, read_arguments(signature, values)))
 
 
 def allotted(sizes: Iterable[InputSize], is_optional: bool = False) -> list[InputSize]:
@@ -179,7 +178,7 @@ class _Draw:
         for label, value in self._returned().items():
             if label in given and not isinstance(value, Mapping) and not np.array_equal(value, given[label]):
                 raise ArgumentError(f"inputs returned {label}, which is given or swept already")
-            given = _merged(given, {label: value})
+            given = merged(given, {label: value})
         self._values = given
         return self._numbers(given.keys(), may_be_unranged=True) | given
 
@@ -188,7 +187,7 @@ class _Draw:
         if function is None:
             return {}
         generator = np.random.default_rng(self._generator.integers(1 << 62))
-        return _read(self._signature, function.draw(self._signature, generator, self._size.given))
+        return read_arguments(self._signature, function.draw(self._signature, generator, self._size.given))
 
     def _numbers(self, known: Iterable[str], may_be_unranged: bool) -> dict[str, Any]:
         """Floats, and the integers that have a range."""
@@ -223,10 +222,13 @@ class _Draw:
         is_positive = self.variant.floats.low >= 0 or self._generator.random() < 0.5
         return self._generator.uniform(0.5, 2) * (1 if is_positive else -1)
 
+    def _ranged(self, path: str) -> list[str]:
+        """The names of the ranges that hold for it: its own, and those of what it is a part of."""
+        return [name for name in self._inputs.ranges if path == name or path.startswith(f"{name}.")]
+
     def _fill(self, path: str, item: Scalar, array: NDArray[Any], is_named: bool = True) -> None:
         limits, bounds = limits_of(item) if item.is_integer else None, None
-        wholes = [name for name in self._inputs.ranges if path == name or path.startswith(f"{name}.")]
-        if wholes:
+        if wholes := self._ranged(path):
             self._inputs.used_ranges.update(wholes)
             name = max(wholes, key=len)
             bounds = bounds_of(name, self._inputs.ranges[name], self._values, limits) if array.size else None
@@ -275,14 +277,14 @@ class _Draw:
     def varied(self, captured: Arguments) -> Arguments:
         """In a copy of its memories, so that arrays overlap as they did; unless a size is changed."""
         signature, returned = self._signature, self._returned()
-        self._values = _merged(captured.values, returned)
+        self._values = merged(captured.values, returned)
         changed = self._numbers(returned.keys(), may_be_unranged=False) | returned
         arrays = {label: x for label, x in changed.items() if isinstance(x, np.ndarray)}
         was = captured.resolved()
         if any(_is_size(signature, label) and x != was[label] for label, x in changed.items()) or not all(
             isinstance(was[label], np.ndarray) and x.size == was[label].size for label, x in arrays.items()
         ):
-            return self.fresh(_merged(self._kept(was), changed), captured.options)
+            return self.fresh(merged(self._kept(was), changed), captured.options)
         copy = captured.copy()
         written = out_arrays(signature, copy)
         for whole, view in copy.views.items():
@@ -292,12 +294,11 @@ class _Draw:
             elif whole not in written and view.shape and not isinstance(view, Pixels):
                 self._vary(whole, array)
         others = {label: value for label, value in changed.items() if label not in arrays}
-        return replace(copy, values=_merged(copy.values, others))
+        return replace(copy, values=merged(copy.values, others))
 
     def _vary(self, whole: str, array: NDArray[Any]) -> None:
         for path, part in members(whole, array):
-            is_named = any(path == name or path.startswith(f"{name}.") for name in self._inputs.ranges)
-            if is_float(part) or (is_named and part.dtype.kind in "biu"):
+            if is_float(part) or (self._ranged(path) and part.dtype.kind in "biu"):
                 kinds: Any = {"b": "bool", "i": "int", "u": "uint"}
                 drawn = part if part.flags.c_contiguous else np.empty(part.shape, part.dtype)
                 self._fill(path, Scalar(kinds.get(part.dtype.kind, "float"), part.itemsize), drawn)
@@ -326,26 +327,6 @@ def _is_size(signature: Signature, label: str) -> bool:
         for x in extents.references(each)
     )
     return label in used
-
-
-def _read(signature: Signature, given: Mapping[str, Any]) -> dict[str, Any]:
-    """Text means what it does on the command line."""
-    texts = {name: value for name, value in given.items() if isinstance(value, str)}
-    values = read_arguments(signature, texts)
-    labels = dict(zip(keywords_of(signature), signature.labels, strict=True))
-    for name, value in given.items():
-        if name not in texts:
-            first, *inner = name.split(".")
-            value = value if (array := as_array(value, name)) is None else array
-            for member in reversed(inner):
-                value = {member: value}
-            values = _merged(values, {labels.get(first, first): value})
-    return values
-
-
-def _merged(a: Mapping[str, Any], b: Mapping[str, Any]) -> dict[str, Any]:
-    shared = [name for name in a if isinstance(a[name], Mapping) and isinstance(b.get(name), Mapping)]
-    return {**a, **b, **{name: _merged(a[name], b[name]) for name in shared}}
 
 
 def digest(values: Any) -> str:
