@@ -136,7 +136,7 @@ def test_a_candidate_travels_with_its_headers(project):
     project.write("files/shared/step.h", "#define STEP 5")
     project.write("files/own/own.h", "#include <step.h>")
     path = project.write("files/own/add.c", '#include "own.h"\n' + ADD.replace("%d", "STEP"))
-    bundle = pack(make_candidate(path, {"include": [project.directory / "files/shared"]}))
+    bundle = pack(make_candidate(path, {"include": [project.directory / "files/shared"]}).code)
     shutil.rmtree(project.directory / "files")
     request, _ = unpack(bundle)
     assert ky.load(request.files, include=request.include).add(1, memoryview(bytes(4)).cast("i")) == 5

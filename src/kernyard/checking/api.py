@@ -10,7 +10,7 @@ from itertools import chain
 from typing import Any
 
 from kernyard.build.includes import inputs_of
-from kernyard.build.request import Files, PathLike, make_request
+from kernyard.build.request import Files, PathLike
 from kernyard.captures import store
 from kernyard.checking import tuning, winner
 from kernyard.checking.argument_texts import files_in
@@ -113,7 +113,7 @@ def run_tune(
     base, lists = make_candidate(file, options.load_options), value_lists(vary, "vary")
     setup = setup_for(options, [base])
     is_wanted = tuning.read_condition(where, lists, options.arguments, options.sweep)
-    kind = base, tuning.flag_sets(lists), traits_of(setup.target)
+    kind = base.code, tuning.flag_sets(lists), traits_of(setup.target)
     path = None if output is None else os.fspath(output)
     if is_default := path is None and has_default_output:
         path = winner.default_output(*kind)
@@ -150,10 +150,9 @@ def _inputs(options: CheckOptions, candidates: Sequence[Candidate]) -> Iterator[
     yield from (each.path for each in (options.drawing, options.comparer) if each and each.path)
     for directory in {launch.directory for launch in reference.launches}:
         yield from store.own_files(directory)
-    built = [] if reference.files is None else [make_candidate(reference.files, options.load_options)]
-    for each in (*built, *candidates):
+    for code in filter(None, (reference.code, *(each.code for each in candidates))):
         with suppress(LoadError):  # a file that is missing gets its verdict later
-            yield from inputs_of(make_request(each.files, **each.options))
+            yield from inputs_of(code.request())
 
 
 def _reported(results: Results, options: CheckOptions) -> Results:

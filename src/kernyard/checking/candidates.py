@@ -15,12 +15,12 @@ from kernyard.build.image import Image
 from kernyard.build.includes import looked_for
 from kernyard.build.installation import is_within_any
 from kernyard.build.languages import LANGUAGES
-from kernyard.build.request import Files, Request, is_triton_function, make_request, python_function
+from kernyard.build.request import Files, Request, is_triton_function, python_function
 from kernyard.build.watched import plain_path
 from kernyard.captures.stored import C
 from kernyard.errors import ArgumentError, LoadError
 from kernyard.targets.registry import language_of
-from kernyard.verdicts.replacements import make_replacement
+from kernyard.verdicts.replacements import Replacement, make_replacement
 
 MAX_CANDIDATE_BYTES = 256 << 20  # with its headers
 _SOURCES = (*LANGUAGES, ".cl", ".cu", ".ptx")
@@ -29,9 +29,7 @@ _SOURCES = (*LANGUAGES, ".cl", ".cu", ".ptx")
 @dataclass(frozen=True)
 class Candidate:
     name: str
-    files: tuple[Any, ...]
-    kernel: str | None  # from FILE:NAME
-    options: Mapping[str, Any]  # of Target.load
+    code: Replacement
     variant: Mapping[str, Any] | None = None
 
 
@@ -54,14 +52,14 @@ class Bundle:
 def make_candidate(files: Files, options: Mapping[str, Any], number: int = 0) -> Candidate:
     """`files` are those of one module. Source text is named by its `number`."""
     try:
-        named = make_replacement(_in_its_file(files) if is_triton_function(files) else files, {})
-        names = [os.fspath(file) for file in named.files if not isinstance(file, bytes)]
+        code = make_replacement(_in_its_file(files) if is_triton_function(files) else files, options)
+        names = [os.fspath(file) for file in code.files if not isinstance(file, bytes)]
     except TypeError:
         raise ArgumentError(
             f"a candidate is a path, the bytes of C source, or a list of these; not {files!r:.80}"
         ) from None
     name = " + ".join(names) or f"candidate {number}"
-    return Candidate(name + (f":{named.name}" if named.name else ""), named.files, named.name, options)
+    return Candidate(name + (f":{code.name}" if code.name else ""), code)
 
 
 def _in_its_file(function: Any) -> str:
@@ -94,24 +92,22 @@ def list_candidates(given: object, options: Mapping[str, Any], hidden: Sequence[
     return [make_candidate(files, options, number) for number, files in enumerate(listed)]
 
 
-def pack(candidate: Candidate, hidden: Sequence[str] = (), is_trusted: bool = False) -> Bundle:
+def pack(code: Replacement, hidden: Sequence[str] = (), is_trusted: bool = False) -> Bundle:
     """Raises LoadError. signatures= is about the reference: a candidate is held to its own prototype."""
-    request = make_request(candidate.files, **candidate.options)
+    request = code.request()
     if not is_trusted:
         request = replace(request, signatures=None, header=None)
     named = [file for file in (*request.files, request.header) if isinstance(file, str)]
     readable = [os.path.realpath(path) for path in (*map(os.path.dirname, named), *request.include)]
-    if all(
-        isinstance(file, str) and os.path.realpath(file) in hidden for file in request.files
-    ):  # the reference is tuned against itself
-        hidden = ()
+    if all(isinstance(file, str) and os.path.realpath(file) in hidden for file in request.files):
+        hidden = ()  # the reference is tuned against itself
     found = looked_for(request, lambda path: is_trusted or _may_include(path, readable, hidden))
     contents: dict[str, bytes] = {}
     room = MAX_CANDIDATE_BYTES
     for path in dict.fromkeys([*named, *map(plain_path, filter(os.path.isfile, found))]):
         contents[path] = _read(path, room)
         room -= len(contents[path])
-    return Bundle(request, candidate.kernel, contents, is_trusted)
+    return Bundle(request, code.name, contents, is_trusted)
 
 
 def _read(path: str, limit: int) -> bytes:

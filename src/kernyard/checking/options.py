@@ -74,7 +74,9 @@ class CheckOptions:
         self.sweep, self.ranges = value_lists(self.sweep, "sweep"), read_ranges(self.ranges)
 
         libraries = [self.within] if isinstance(self.within, str) else self.within
-        self.reference = find_reference(self.against, self.kernel, self.launches, libraries)
+        self.reference = find_reference(
+            self.against, self.kernel, self.launches, libraries, self.load_options
+        )
         self.drawing = None if self.inputs is None else InputsFunction.find(self.inputs, "inputs")
         self.comparer = None if self.compare is None else Comparer.find(self.compare, "compare")
         if self.comparer and (self.rtol, self.atol) != (None, None):

@@ -9,13 +9,14 @@ from typing import Any
 
 from kernyard.build.request import identifiers
 from kernyard.captures.stored import C
-from kernyard.checking.candidates import Candidate, make_candidate
+from kernyard.checking.candidates import Candidate
 from kernyard.checking.options import CheckOptions
 from kernyard.checking.references import Reference
 from kernyard.checking.target import Setup
 from kernyard.errors import ArgumentError
 from kernyard.runtime.target import Target
 from kernyard.targets.registry import isolated_spec, language_of, option_refusal, traits_of
+from kernyard.verdicts.replacements import Replacement
 
 _BUILD_TIMEOUT = 60.0
 
@@ -26,7 +27,7 @@ def setup_for(options: CheckOptions, candidates: Sequence[Candidate]) -> Setup:
     units = reference.launches[0].units_request(options.trusted) if reference.launches else None
     if not target:
         own = _language_of(reference, None)
-        votes = Counter(filter(None, (_vote(each, own) for each in candidates)))
+        votes = Counter(filter(None, (_vote(each.code, own) for each in candidates)))
         target = isolated_spec(own if own and units else next(iter(votes.most_common(1)), (own or C,))[0])
     setup = Setup(
         target,
@@ -50,23 +51,23 @@ def setup_for(options: CheckOptions, candidates: Sequence[Candidate]) -> Setup:
     return setup
 
 
-def _vote(candidate: Candidate, expected: str | None) -> str | None:
+def _vote(code: Replacement, expected: str | None) -> str | None:
     """Text that no target claims may be in any language."""
     try:
-        language = language_of(candidate.files, expected)
+        language = language_of(code.files, expected)
     except TypeError:  # it gets its verdict later
         return None
-    return None if language == C and all(isinstance(x, bytes) for x in candidate.files) else language
+    return None if language == C and all(isinstance(x, bytes) for x in code.files) else language
 
 
 def _language_of(reference: Reference, target: str | Target | None) -> str | None:
     """None for a Python function, and for text that may be in the target's language."""
     if reference.launches:
         return reference.launches[0].language
-    if reference.files is None:
+    if reference.code is None:
         return None
     traits = None if target is None else traits_of(target)
-    found = _vote(make_candidate(reference.files, {}), traits.language if traits else None)
+    found = _vote(reference.code, traits.language if traits else None)
     return found or (C if traits and traits.mark else None)
 
 

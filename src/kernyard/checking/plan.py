@@ -20,7 +20,7 @@ from kernyard.captures.originals import own_request
 from kernyard.captures.programs import Company
 from kernyard.captures.reader import Launch
 from kernyard.captures.writing import record_for, record_like
-from kernyard.checking.candidates import Bundle, Candidate, make_candidate, pack
+from kernyard.checking.candidates import Bundle, Candidate, pack
 from kernyard.checking.captured import CapturedCases
 from kernyard.checking.cases import CaseMaker, DrawnCases
 from kernyard.checking.dispatch import run_one
@@ -64,12 +64,11 @@ def prepare(
     seed: int,
     is_sampled: bool,
 ) -> Prepared:
-    reference, tolerance, bundle = options.reference, options.tolerance, None
+    reference, tolerance = options.reference, options.tolerance
     notes: tuple[str, ...] = ()
     read = [path for launch in reference.launches[:1] for path in store.own_files(launch.directory)]
     folder = None if options.failures is None else Folder(os.fspath(options.failures), read)
-    if reference.files is not None:
-        bundle = pack(make_candidate(reference.files, options.load_options), is_trusted=True)
+    bundle = pack(reference.code, is_trusted=True) if reference.code else None
     signature, capabilities, headers = run_one(executor, describe, setup.for_reference, bundle)
     if setup.elsewhere:
         capabilities = run_one(executor, describe, setup, None)[1]
@@ -117,7 +116,7 @@ def prepare(
 
 def _macros(formulas: Mapping[str, str], candidates: Sequence[Candidate]) -> frozenset[str]:
     """The names in work sizes that may be macros: those that are defined, and any in capitals."""
-    defined = {name for each in candidates for name in each.options.get("define") or ()}
+    defined = {name for each in candidates for name in each.code.options.get("define") or ()}
     return frozenset(x for text in formulas.values() for x in names_in(text) if x in defined or x.isupper())
 
 

@@ -58,7 +58,7 @@ def undisputed_signature(
             if is_sampled and found:
                 return
             try:
-                yield number, (setup, pack(candidate, setup.hidden))
+                yield number, (setup, pack(candidate.code, setup.hidden))
             except LoadError as error:
                 faults[number] = verdict_of_fault(error)
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -15,7 +15,7 @@ from kernyard.captures.places import namesakes, shown_kernel
 from kernyard.captures.reader import Capture, Launch, read_capture
 from kernyard.checking.functions import ReferenceFunction, names_function
 from kernyard.errors import ArgumentError, listed
-from kernyard.verdicts.replacements import make_replacement
+from kernyard.verdicts.replacements import Replacement, make_replacement
 
 # Of a capture that has more launches or bytes than this, only some are used, but at least the last number.
 MAX_LAUNCHES, MAX_CAPTURED_BYTES, _LEAST_LAUNCHES = 2000, 512 << 20, 64
@@ -23,11 +23,11 @@ MAX_LAUNCHES, MAX_CAPTURED_BYTES, _LEAST_LAUNCHES = 2000, 512 << 20, 64
 
 @dataclass(frozen=True)
 class Reference:
-    """One of `files`, `function` and `launches` is set."""
+    """One of `code`, `function` and `launches` is set."""
 
     name: str
     paths: tuple[str, ...] = ()  # what candidates must not read
-    files: Any = None
+    code: Replacement | None = None
     function: ReferenceFunction | None = None
     launches: Sequence[Launch] = field(default=(), repr=False)
     notices: tuple[str, ...] = ()
@@ -35,7 +35,11 @@ class Reference:
 
 
 def find_reference(
-    against: Any, kernel: str | None, launches: Launches = None, libraries: Sequence[str] = ()
+    against: Any,
+    kernel: str | None,
+    launches: Launches,
+    libraries: Sequence[str],
+    load_options: Mapping[str, Any],
 ) -> Reference:
     choice = partial(make_matcher, kernel, launches, libraries)
     listed = list(against) if isinstance(against, list | tuple) else [against]
@@ -56,9 +60,10 @@ def find_reference(
         return Reference(function.name, (function.path,) if function.path else (), function=function)
     if not listed or not all(isinstance(item, str | bytes | os.PathLike) for item in listed):
         raise ArgumentError(f"against must be a C file, a Python function or a capture; not {against!r:.80}")
-    names = [os.fspath(item) for item in listed if not isinstance(item, bytes)]
-    paths = make_replacement(names, {}).files
-    return Reference(" + ".join(names) or "the reference", tuple(map(os.path.realpath, paths)), files=listed)
+    name = " + ".join(os.fspath(item) for item in listed if not isinstance(item, bytes))
+    code = make_replacement(listed, load_options)
+    paths = tuple(os.path.realpath(file) for file in code.files if not isinstance(file, bytes))
+    return Reference(name or "the reference", paths, code)
 
 
 # Captures

@@ -119,7 +119,7 @@ def _has_new(candidates: Sequence[Candidate], setup: Setup, journal: Journal) ->
     """The author of a new one may have been shown an earlier seed, or the inputs that it gave."""
     for candidate in candidates:
         with suppress(LoadError):
-            if pack(candidate, setup.hidden).digest not in journal.candidates:
+            if pack(candidate.code, setup.hidden).digest not in journal.candidates:
                 return True
     return False
 
@@ -196,7 +196,7 @@ class _Check:
         """Raises LoadError, also for files that are no longer those that were examined."""
         if number == _REFERENCE and self.plan.reference:
             return self.plan.reference
-        bundle = pack(self.candidates[number], self.plan.job.setup.hidden)
+        bundle = pack(self.candidates[number].code, self.plan.job.setup.hidden)
         if self.digests.setdefault(number, digest := bundle.digest) != digest:
             raise LoadError(f"{self.candidates[number].name} was edited while it was checked; run again")
         return bundle

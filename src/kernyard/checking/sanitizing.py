@@ -40,7 +40,7 @@ def require_sanitizer(setup: Setup, candidates: Sequence[Candidate]) -> None:
             f"sanitize works only on sandbox, not on {setup.spec}; check there in a second run"
         )
     for each in candidates:
-        if not can_sanitize(each.files):
+        if not can_sanitize(each.code.files):
             raise ArgumentError(
                 f"sanitize needs sources in C or C++, and {each.name} is or has something else"
             )

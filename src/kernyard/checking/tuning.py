@@ -134,12 +134,12 @@ def with_variant(base: Candidate, variant: Mapping[str, Any]) -> Candidate:
     macros = {name: value for name, value in variant.items() if name != FLAGS}
     flags = _words(variant.get(FLAGS, ()))
     options = {
-        **base.options,
-        "define": {**(base.options.get("define") or {}), **macros},
-        "flags": [*(base.options.get("flags") or ()), *flags],
+        **base.code.options,
+        "define": {**(base.code.options.get("define") or {}), **macros},
+        "flags": [*(base.code.options.get("flags") or ()), *flags],
     }
     name = " ".join([*(f"{name}={value}" for name, value in macros.items()), *flags])
-    return replace(base, name=name or "no flags", options=options, variant=variant)
+    return Candidate(name or "no flags", replace(base.code, options=options), variant)
 
 
 def _words(flags: Any) -> list[str]:
@@ -151,7 +151,7 @@ def _words(flags: Any) -> list[str]:
 
 def _check_macros(base: Candidate, names: Sequence[str]) -> None:
     """Either mistake would give variants that are all the same."""
-    bundle = pack(base, is_trusted=True)
+    bundle = pack(base.code, is_trusted=True)
     texts = [*bundle.contents.values(), *(file for file in bundle.request.files if isinstance(file, bytes))]
     text = b"\n".join(texts).decode("latin-1")
     for name in names:

@@ -16,13 +16,14 @@ from kernyard.build.image import FIRST_OBJECT
 from kernyard.build.includes import with_names_replaced
 from kernyard.build.languages import LANGUAGES, suffix_of_text
 from kernyard.captures.stored import C
-from kernyard.checking.candidates import Bundle, Candidate
+from kernyard.checking.candidates import Bundle
 from kernyard.checking.dispatch import run_one
 from kernyard.checking.examine import Job
 from kernyard.checking.target import CheckTarget, sharing_machine
 from kernyard.errors import ArgumentError
 from kernyard.files import write_whole
 from kernyard.runtime.backend import Traits
+from kernyard.verdicts.replacements import Replacement
 
 _LEAVES_CODE_ALONE = r"-W(?![alp],).*|-w|-g.*|-pedantic.*|-L.+"
 
@@ -38,17 +39,17 @@ def _macro_flags(flags: Sequence[str]) -> tuple[list[str], list[str]]:
     return macros, others
 
 
-def _lost_flags(base: Candidate, flag_sets: Sequence[Sequence[str]]) -> list[str]:
+def _lost_flags(base: Replacement, flag_sets: Sequence[Sequence[str]]) -> list[str]:
     """Those that no source can hold. As before tuning, a source needs its headers and libraries."""
     common = [flag for flag in base.options.get("flags") or () if not re.match("-[Il].", flag)]
     return [flag for flags in (common, *flag_sets) for flag in _macro_flags(flags)[1]]
 
 
-def _is_script(base: Candidate) -> bool:
+def _is_script(base: Replacement) -> bool:
     return not isinstance(file := base.files[0], bytes) and os.fspath(file).endswith(".py")
 
 
-def default_output(base: Candidate, flag_sets: Sequence[Sequence[str]], traits: Traits) -> str | None:
+def default_output(base: Replacement, flag_sets: Sequence[Sequence[str]], traits: Traits) -> str | None:
     """In the current directory. None if no one file can hold the winner."""
     if len(base.files) != 1 or isinstance(base.files[0], bytes) or _is_script(base):
         return None
@@ -58,7 +59,7 @@ def default_output(base: Candidate, flag_sets: Sequence[Sequence[str]], traits: 
     return None if _lost_flags(base, flag_sets) else f"{stem}.tuned{suffix}"
 
 
-def check_output(base: Candidate, flag_sets: Sequence[Sequence[str]], traits: Traits, path: str) -> None:
+def check_output(base: Replacement, flag_sets: Sequence[Sequence[str]], traits: Traits, path: str) -> None:
     """Before the search, which may be long."""
     if _is_script(base):
         raise ArgumentError("a winner in Triton has no file; pass its variant's values to the call")
