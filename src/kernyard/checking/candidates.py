@@ -48,6 +48,9 @@ class Bundle:
         libraries = [cache.fingerprint(path) for path in self.request.libraries]
         return cache.key(self.request, self.kernel, hashes, libraries)
 
+    def with_flags(self, *flags: str) -> Bundle:
+        return replace(self, request=replace(self.request, flags=(*self.request.flags, *flags)))
+
 
 def make_candidate(files: Files, options: Mapping[str, Any], number: int = 0) -> Candidate:
     """`files` are those of one module. Source text is named by its `number`."""

@@ -12,10 +12,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kernyard.checking.candidates import Bundle
-from kernyard.checking.examine import CANDIDATES_FAULT, REFERENCE_TIMEOUT, differences
+from kernyard.checking.examine import CANDIDATES_FAULT, differences
 from kernyard.checking.faults import raise_if_machines
 from kernyard.checking.functions import OutsideDomainError, ReferenceFunction
-from kernyard.checking.target import CheckTarget, Setup, sharing_machine
+from kernyard.checking.target import REFERENCE_TIMEOUT, CheckTarget, Setup, task_target
 from kernyard.errors import ArgumentError, KernelError, KernelTimeout
 from kernyard.runtime.arguments import SURROUNDINGS
 from kernyard.targets.registry import traits_of
@@ -79,8 +79,8 @@ def study_code(setup: Setup, bundle: Bundle, study: Study, cases: Sequence[Case]
     first = cases[0]
     signature, has_integers = first.signature, _has_integers(first) and first.expected is None
     del first
-    with CheckTarget(setup, REFERENCE_TIMEOUT) as opened, sharing_machine():
-        with opened.running(*opened.build(bundle, signature), is_reference=True) as kernel:
+    with task_target(setup) as opened:
+        with opened.running(opened.build(bundle, signature)) as kernel:
             studying = _Studying(study, lambda case, limit: (_call(kernel, case, limit), False))
             findings = list(map(studying.find, cases))
         is_source = all(isinstance(x, bytes) or x.endswith(".c") for x in bundle.request.files)
@@ -96,8 +96,7 @@ def _mark_undefined(
     opened: CheckTarget, bundle: Bundle, cases: Sequence[Case], findings: list[Finding]
 ) -> None:
     """A kernel that adds in a wider type is not wrong where the reference overflows."""
-    request = replace(bundle.request, flags=(*bundle.request.flags, *_TRAPS))
-    with opened.running(*opened.build(replace(bundle, request=request), cases[0].signature), True) as kernel:
+    with opened.running(opened.build(bundle.with_flags(*_TRAPS), cases[0].signature)) as kernel:
         for number, finding in enumerate(findings):
             if not finding.problem and _traps(kernel, cases[number], _limit(finding.seconds)):
                 findings[number] = finding._replace(is_undefined=True)

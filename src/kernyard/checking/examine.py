@@ -12,7 +12,7 @@ from kernyard.checking.candidates import Bundle, reference_files
 from kernyard.checking.faults import raise_if_machines
 from kernyard.checking.functions import ComparerError
 from kernyard.checking.shelf import Shelf
-from kernyard.checking.target import CheckTarget, Setup, sharing_machine
+from kernyard.checking.target import Setup, task_target
 from kernyard.errors import ArgumentError, BuildError, Error, KernelError, LoadError
 from kernyard.runtime.arguments import SURROUNDINGS
 from kernyard.runtime.backend import Capabilities, Cost
@@ -29,7 +29,6 @@ from kernyard.verdicts.judge import (
 )
 from kernyard.verdicts.verdict import Reason, Verdict, verdict_of_error
 
-REFERENCE_TIMEOUT = 600.0
 CANDIDATES_FAULT = (BuildError, LoadError, KernelError, ArgumentError)
 MISDEEDS = (Reason.CHANGED_INPUT, Reason.WROTE_OUT_OF_BOUNDS)  # whatever its answers are
 
@@ -58,35 +57,35 @@ class Job:
 
 def describe(setup: Setup, bundle: Bundle | None) -> tuple[Signature | None, Capabilities, tuple[str, ...]]:
     """The bundle's signature, what the target can do, and the headers with the kernel."""
-    with CheckTarget(setup, REFERENCE_TIMEOUT) as opened, sharing_machine():
+    with task_target(setup) as opened:
         if not setup.is_trusted:
             require_confinement()
         capabilities = opened.target.capabilities
         if bundle is None:
             return None, capabilities, ()
-        image, signature = opened.build(bundle)
+        image, signature, _ = opened.build(bundle)
         return signature, capabilities, reference_files(bundle, image, signature.name)
 
 
 def entries_of(setup: Setup, bundle: Bundle) -> tuple[str, ...]:
     """Those of the setup's that the reference has."""
-    with CheckTarget(setup, REFERENCE_TIMEOUT) as opened, sharing_machine(), suppress(BuildError, LoadError):
-        return tuple(opened.build(bundle)[0].interface.setup)
+    with task_target(setup) as opened, suppress(BuildError, LoadError):
+        return tuple(opened.build(bundle).image.interface.setup)
     return setup.entries  # nothing is known
 
 
 def examine(job: Job, bundle: Bundle) -> Verdict:
     """Raises TargetError for what is no fault of the candidate's."""
-    with CheckTarget(job.setup, job.timeout) as opened, sharing_machine():
+    with task_target(job.setup, job.timeout) as opened:
         try:
-            image, own = opened.build(bundle, job.signature)
-            with opened.running(image, own, bundle.is_trusted) as kernel:
+            with opened.running(built := opened.build(bundle, job.signature)) as kernel:
                 generation = opened.target.generation
                 verdict = _Examination(job, kernel).verdict()
         except CANDIDATES_FAULT as error:
             return verdict_of_fault(error)
         if verdict.ok and opened.target.generation != generation:
-            return Verdict(Reason.CRASHED, f"{own.name}: crashed or hung when it was unloaded, as in ky_fini")
+            name = built.signature.name
+            return Verdict(Reason.CRASHED, f"{name}: crashed or hung when it was unloaded, as in ky_fini")
         return verdict
 
 

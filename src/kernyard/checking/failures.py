@@ -17,8 +17,8 @@ from kernyard.captures.code import Code, store_code
 from kernyard.captures.reader import Launch
 from kernyard.captures.writing import write_case
 from kernyard.checking.candidates import Bundle
-from kernyard.checking.examine import REFERENCE_TIMEOUT, CheckWarning
-from kernyard.checking.target import CheckTarget, Setup, sharing_machine
+from kernyard.checking.examine import CheckWarning
+from kernyard.checking.target import Setup, task_target
 from kernyard.errors import CaptureError, Error
 from kernyard.runtime.access import backend_of
 from kernyard.verdicts.judge import Case
@@ -72,11 +72,7 @@ class Failures:
 
 def gather_code(setup: Setup, bundle: Bundle) -> tuple[Code, list[bytes]]:
     """A task: the reference as a capture holds it, and the contents of its files."""
-    with (
-        CheckTarget(setup, REFERENCE_TIMEOUT) as opened,
-        sharing_machine(),
-        cache.work_directory() as scratch,
-    ):
+    with task_target(setup) as opened, cache.work_directory() as scratch:
         os.mkdir(files := os.path.join(scratch, store.FILES))
-        code = store_code(scratch, opened.build(bundle)[0], backend_of(opened.target))
+        code = store_code(scratch, opened.build(bundle).image, backend_of(opened.target))
         return code, [path.read_bytes() for path in Path(files).iterdir()]

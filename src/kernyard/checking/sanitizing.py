@@ -8,12 +8,11 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from kernyard.build.image import Image
 from kernyard.build.languages import HEADERS, LANGUAGES
 from kernyard.checking.candidates import Bundle, Candidate
 from kernyard.checking.examine import CANDIDATES_FAULT, Job, examine, verdict_of_fault
 from kernyard.checking.faults import raise_if_machines
-from kernyard.checking.target import CheckTarget, Setup, sharing_machine
+from kernyard.checking.target import Built, CheckTarget, Setup, task_target
 from kernyard.errors import ArgumentError, BuildError, Error, KernelError, LoadError
 from kernyard.signature.model import Signature
 from kernyard.targets.registry import traits_of
@@ -70,22 +69,22 @@ def examine_sanitized(job: Job, bundle: Bundle, left_out: Collection[int]) -> Ve
     return verdict
 
 
-def _build(opened: CheckTarget, bundle: Bundle, like: Signature) -> tuple[Image, Signature]:
+def _build(opened: CheckTarget, bundle: Bundle, like: Signature) -> Built:
     """An optimiser drops a stray read whose value is not used. But some code builds only with one."""
-    request = replace(bundle.request, is_sanitized=True)
+    sanitized = replace(bundle, request=replace(bundle.request, is_sanitized=True))
     try:
-        return opened.build(replace(bundle, request=replace(request, flags=(*request.flags, "-O0"))), like)
+        return opened.build(sanitized.with_flags("-O0"), like)
     except (BuildError, LoadError) as error:
         raise_if_machines(error)
-    return opened.build(replace(bundle, request=request), like)
+    return opened.build(sanitized, like)
 
 
 def _faults(job: Job, bundle: Bundle, left_out: Collection[int]) -> Iterator[tuple[int | None, Error]]:
     """By the number of the input, the smallest first; None for a fault in building or loading."""
     spent, seen = defaultdict[str, float](float), set()
-    with CheckTarget(job.setup, _SLOWDOWN * job.timeout) as opened, sharing_machine():
+    with task_target(job.setup, _SLOWDOWN * job.timeout) as opened:
         try:
-            with opened.running(*_build(opened, bundle, job.signature), bundle.is_trusted) as kernel:
+            with opened.running(_build(opened, bundle, job.signature)) as kernel:
                 for number, (size, family, _, _) in enumerate(job.cases.entries):
                     if number in left_out or (spent[size] > _SECONDS_PER_SIZE and (size, family) in seen):
                         continue

@@ -6,10 +6,10 @@ import fcntl
 import os
 import socket
 from collections.abc import Iterator, Mapping
-from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import cache as remember
-from typing import Any, Self
+from typing import Any, NamedTuple
 
 from kernyard.build import cache
 from kernyard.build.image import Image
@@ -24,11 +24,9 @@ from kernyard.signature.model import Signature
 from kernyard.targets.registry import connect, traits_of
 from kernyard.verdicts.fitting import pair_parameters
 from kernyard.verdicts.judge import JudgedKernel
-from kernyard.verdicts.replacements import (
-    build_for_judging,
-    choose_replacement,
-    first_present,
-)
+from kernyard.verdicts.replacements import build_for_judging, choose_replacement, first_present
+
+REFERENCE_TIMEOUT = 600.0
 
 
 @dataclass(frozen=True)
@@ -125,38 +123,48 @@ def owning_machine() -> Iterator[None]:
         yield
 
 
-class CheckTarget(AbstractContextManager["CheckTarget"]):
-    def __init__(self, setup: Setup, timeout: float) -> None:
-        self._setup, self._timeout = setup, timeout
+class Built(NamedTuple):
+    image: Image
+    signature: Signature  # the kernel's own
+    is_reference: bool
 
-    def __enter__(self) -> Self:
-        setup = self._setup
-        with ExitStack() as opened:
-            opened.callback(is_muted.reset, is_muted.set(True))
-            if setup.is_one_device:
-                opened.enter_context(_locked(setup.spec, fcntl.LOCK_EX))
-            if isinstance(setup.target, Target):
-                self.target = setup.target
-            else:
-                options = {name: x for name, x in setup.options.items() if name not in setup.work_sizes}
-                self.target = opened.enter_context(connect(setup.target, timeout=self._timeout, **options))
-            if not self.target.capabilities.survives_crash:
-                raise ArgumentError(
-                    f"{setup.spec} would not survive a bad candidate; use an isolated target, such as sandbox"
-                )
-            if not self.target.capabilities.confines and not setup.is_trusted:
-                raise ArgumentError(
-                    f"{setup.spec} cannot confine a candidate, which could then reach your files; use a "
-                    "target that can, or give --trusted (trusted=True) if you trust every candidate"
-                )
-            self._is_used = setup.is_one_device
-            self._opened = opened.pop_all()
-        return self
 
-    def __exit__(self, *exception: object) -> None:
-        self._opened.close()
+@contextmanager
+def connected(setup: Setup, timeout: float) -> Iterator[CheckTarget]:
+    """Raises ArgumentError for a target that is not safe from candidates."""
+    with ExitStack() as opened:
+        opened.callback(is_muted.reset, is_muted.set(True))
+        if setup.is_one_device:
+            opened.enter_context(_locked(setup.spec, fcntl.LOCK_EX))
+        if not isinstance(target := setup.target, Target):
+            sizes = setup.work_sizes
+            options = {name: value for name, value in setup.options.items() if name not in sizes}
+            target = opened.enter_context(connect(target, timeout=timeout, **options))
+        if not target.capabilities.survives_crash:
+            raise ArgumentError(
+                f"{setup.spec} would not survive a bad candidate; use an isolated target, such as sandbox"
+            )
+        if not target.capabilities.confines and not setup.is_trusted:
+            raise ArgumentError(
+                f"{setup.spec} cannot confine a candidate, which could then reach your files; use a "
+                "target that can, or give --trusted (trusted=True) if you trust every candidate"
+            )
+        yield CheckTarget(target, setup, timeout)
 
-    def build(self, bundle: Bundle, like: Signature | None = None) -> tuple[Image, Signature]:
+
+@contextmanager
+def task_target(setup: Setup, timeout: float = REFERENCE_TIMEOUT) -> Iterator[CheckTarget]:
+    """For a task that times nothing."""
+    with connected(setup, timeout) as opened, sharing_machine():
+        yield opened
+
+
+class CheckTarget:
+    def __init__(self, target: Target, setup: Setup, timeout: float) -> None:
+        self.target, self._setup, self._timeout = target, setup, timeout
+        self._is_used = setup.is_one_device
+
+    def build(self, bundle: Bundle, like: Signature | None = None) -> Built:
         """The kernel must fit `like`, unless it is the reference's own."""
         setup = self._setup
         # --kernel names the reference's kernel, which candidates may follow or not.
@@ -172,17 +180,17 @@ class CheckTarget(AbstractContextManager["CheckTarget"]):
             raise ArgumentError(f"setup: {entry} is neither in {image.request.label} nor in the reference")
         if like:
             pair_parameters(like, signature, is_same_code=bundle.is_trusted)
-        return image, signature
+        return Built(image, signature, bundle.is_trusted)
 
     def retire_worker(self) -> None:
         """Has the next kernel get a new worker, even if none has run yet."""
         self._is_used = True
 
     @contextmanager
-    def running(self, image: Image, own: Signature, is_reference: bool = False) -> Iterator[JudgedKernel]:
+    def running(self, built: Built) -> Iterator[JudgedKernel]:
         """The kernel in a worker that nothing else has used. It ends before the next one starts."""
         if self._is_used:
             start_afresh(self.target)
         self._is_used = True
-        with load_image(self.target, image, {}) as module:
-            yield JudgedKernel(module, own, self._timeout, is_reference)
+        with load_image(self.target, built.image, {}) as module:
+            yield JudgedKernel(module, built.signature, self._timeout, built.is_reference)

@@ -24,7 +24,7 @@ from kernyard.checking.candidates import Bundle
 from kernyard.checking.examine import CANDIDATES_FAULT, Job, varied, verdict_of_fault
 from kernyard.checking.faults import ATTEMPTS, KilledError, verdict_of_lost
 from kernyard.checking.ranking import estimates, is_settled
-from kernyard.checking.target import CheckTarget, machine_name, owning_machine, sharing_machine
+from kernyard.checking.target import CheckTarget, connected, machine_name, owning_machine, sharing_machine
 from kernyard.errors import KernelError
 from kernyard.runtime.access import backend_of
 from kernyard.runtime.arguments import Arguments
@@ -54,24 +54,24 @@ class Timings(NamedTuple):
 def race(job: Job, bundles: Sequence[Bundle], is_final: bool) -> Timings:
     """Unless the job sets the rounds, a final goes on for a while if the order is in doubt."""
     entrants: list[_Entrant | Verdict] = []
-    with CheckTarget(job.setup, job.timeout) as opened:
+    with connected(job.setup, job.timeout) as opened:
         with sharing_machine():
             for bundle in bundles:
                 try:
                     entrants.append(_Entrant(job, opened, bundle))
                 except CANDIDATES_FAULT as error:
                     entrants.append(verdict_of_fault(error))
-            built, empty = [each for each in entrants if isinstance(each, _Entrant)], None
+            ready, empty = [each for each in entrants if isinstance(each, _Entrant)], None
             if traits_of(opened.target).language == C:  # a device's timer has no such overhead
                 with suppress(*CANDIDATES_FAULT):
                     empty = _Empty(job, opened)
-        images = [each.image for each in built]
+        images = [each.built.image for each in ready]
         with owning_machine(), backend_of(opened.target).timing_from_outside(images) as is_outside:
             opened.retire_worker()
             # Where a target cannot confine, candidates are trusted, and so is the clock beside them.
-            _take_rounds(built, empty, job.rounds, is_final, is_outside or job.setup.is_trusted)
+            _take_rounds(ready, empty, job.rounds, is_final, is_outside or job.setup.is_trusted)
     results = [each if isinstance(each, Verdict) else _result_of(each) for each in entrants]
-    is_sure = all(each.kills < ATTEMPTS for each in built)
+    is_sure = all(each.kills < ATTEMPTS for each in ready)
     return Timings(results, _overheads(empty), machine_name(), is_sure)
 
 
@@ -109,8 +109,8 @@ def _take_rounds(
 
 class _Entrant:
     def __init__(self, job: Job, opened: CheckTarget, bundle: Bundle, is_empty: bool = False) -> None:
-        self._job, self._opened, self._is_reference = job, opened, bundle.is_trusted
-        self.image, self._own = opened.build(bundle, None if is_empty else job.signature)
+        self._job, self._opened = job, opened
+        self.built = opened.build(bundle, None if is_empty else job.signature)
         self._warm_up = [job.warm_up] if job.warm_up else []
         self._endurance = 0 if is_empty else _ENDURANCE_CALLS
         self.samples: list[float] = []
@@ -130,7 +130,7 @@ class _Entrant:
     def _try_turn(self, has_clock: bool) -> None:
         times: list[float] = []
         try:
-            with self._opened.running(self.image, self._own, self._is_reference) as kernel:
+            with self._opened.running(self.built) as kernel:
                 answers = islice(self._time_calls(kernel, has_clock, times), len(self._warm_up), None)
                 self.fault = self._first_fault(chain(answers, self._endure(kernel, times)))
             self.samples.append(min(times[1:] or times))  # whatever else the machine does only adds time
@@ -193,9 +193,10 @@ class _Empty(_Entrant):
 
     def _cases(self) -> Iterator[Case]:
         memories = [memory for memory in self._job.timed[0].arguments.memories if memory.size]
-        arguments = Arguments.of(self._own, dict(zip(self._own.labels, memories, strict=False)))
+        own = self.built.signature
+        arguments = Arguments.of(own, dict(zip(own.labels, memories, strict=False)))
         for _ in range(len(self._warm_up) + len(self._job.timed)):
-            yield Case(self._own, arguments, None)
+            yield Case(own, arguments, None)
 
     def _first_fault(self, answers: Iterable[tuple[Case, Answer]]) -> None:
         deque(answers, maxlen=0)

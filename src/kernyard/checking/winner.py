@@ -19,7 +19,7 @@ from kernyard.captures.stored import C
 from kernyard.checking.candidates import Bundle
 from kernyard.checking.dispatch import run_one
 from kernyard.checking.examine import Job
-from kernyard.checking.target import CheckTarget, sharing_machine
+from kernyard.checking.target import task_target
 from kernyard.errors import ArgumentError
 from kernyard.files import write_whole
 from kernyard.runtime.backend import Traits
@@ -112,9 +112,9 @@ def write_winner(path: str, is_default: bool, executor: Executor, job: Job, bund
 def _object_of(job: Job, bundle: Bundle) -> bytes:
     """A task. The object is the target's own, so it has that target's processor and flags."""
     keeping = replace(bundle, request=replace(bundle.request, keeps_object=True))
-    with CheckTarget(job.setup, job.timeout) as opened, sharing_machine():
+    with task_target(job.setup, job.timeout) as opened:
         try:
-            return Path(opened.build(keeping, job.signature)[0].path(FIRST_OBJECT)).read_bytes()
+            return Path(opened.build(keeping, job.signature).image.path(FIRST_OBJECT)).read_bytes()
         except FileNotFoundError:
             raise ArgumentError(f"{job.setup.spec} makes no objects; write the winner as a source") from None
 
