@@ -206,3 +206,16 @@ def test_a_kernel_that_tires_is_caught_even_if_one_call_is_held_up(quick):
     assert reasons(quick([tiring], against=FORWARD, arguments={"n": 1}, rank=True)) == [
         "gave different answers"
     ]
+
+
+def test_launches_that_share_an_id_are_each_varied(quick, tmp_path):
+    """As those of two processes do."""
+    twice = "void twice(int n, const float x[n], float y[n]) { for (int i = 0; i < n; i++) y[i] = %s; }"
+    with ky.load((twice % "2 * x[i]").encode()) as module:
+        for n in (3, 5):
+            with ky.capture(tmp_path / str(n)):
+                module.twice(x=np.ones(n, np.float32), y=np.zeros(n, np.float32))
+    launches = [ky.read_capture(tmp_path / name)[0] for name in "35"]
+    sources = [(twice % x).encode() for x in ("x[i] + x[i]", "n == 5 ? 2 : 2 * x[i]")]
+    honest, sly = quick(sources, against=launches)
+    assert honest.ok and sly.reason == "wrong" and sly.counterexample.inputs["n"] == 5

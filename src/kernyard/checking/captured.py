@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -30,12 +30,12 @@ _MOST_VARIED = 16  # forms of launch whose floats are varied
 class CapturedCases(CaseMaker):
     """Launches of one form, that is with the same shapes and integers, count as one size."""
 
-    def make(self, launches: Sequence[Launch]) -> None:
+    def make(self, launches: Mapping[str, Launch]) -> None:
         self._sizes: dict[str, InputSize] = {}  # by form
         self._firsts: dict[str, int] = {}  # by size: a case that the captured code gives again here
         self._unrepeated: list[str] = []  # why it does not, for each of the others
         self._problem = "" if self.code else "is missing or calls Python"
-        self.longest = max(launch.seconds or 0 for launch in launches)
+        self.longest = max(launch.seconds or 0 for launch in launches.values())
         self._judge_launches(lambda: self._read(launches))
         captured, sizes = len(self.cases), sorted(self._sizes.values(), key=lambda size: size.nbytes)
         self.fingerprint = [*self.fingerprint, self._inputs.function]
@@ -43,10 +43,9 @@ class CapturedCases(CaseMaker):
         self._note_limits(captured)
         # So that no poison passes for an answer, and a stray read shows.
         numbers = range(len(self.cases), len(SURROUNDINGS))
-        self._repeats.add(again := f"launch {launches[0].id}, again")
-        self._judge_launches(
-            lambda: (self._dressed(launches[0], launches[0].case(), x, again) for x in numbers)
-        )
+        label, first = next(iter(launches.items()))
+        self._repeats.add(again := f"{label}, again")
+        self._judge_launches(lambda: (self._dressed(first, first.case(), x, again) for x in numbers))
         left_out, entries = self._left_out(), self.cases.entries
         alike = [n for n in self._distinct if entries[n].size == sizes[-1].label and n not in left_out]
         timed = [number for number in alike if number < captured]
@@ -69,11 +68,11 @@ class CapturedCases(CaseMaker):
         for case in cases() if self._problem else ():
             self._take_launch(case, Finding(problem=self._problem))
 
-    def _read(self, launches: Sequence[Launch]) -> Iterator[Case]:
+    def _read(self, launches: Mapping[str, Launch]) -> Iterator[Case]:
         """Each distinct one."""
         total = 0
 
-        def read(launch: Launch) -> Case | None:
+        def read(label: str, launch: Launch) -> Case | None:
             nonlocal total
             require_room(total + launch.nbytes)
             if (key := digest_of(case := launch.case())) in self._seen:
@@ -81,9 +80,9 @@ class CapturedCases(CaseMaker):
             number, total = len(self._seen), total + launch.nbytes
             self._seen.add(key)
             self.fingerprint.append((key, digest(case.expected)))
-            return self._dressed(launch, case, number, f"launch {launch.id}")
+            return self._dressed(launch, case, number, label)
 
-        return filter(None, map(read, launches))
+        return filter(None, map(read, launches, launches.values()))
 
     def _dressed(self, launch: Launch, case: Case, number: int, label: str) -> Case:
         """With its size, and the poison and the surroundings of the input of that number."""

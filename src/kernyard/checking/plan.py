@@ -44,7 +44,7 @@ from kernyard.verdicts.work_sizes import as_text
 
 DEFAULT_TIMEOUT = 10.0
 _TIMEOUT_IN_REFERENCES = 20
-_STRICTNESS = 3  # raise it when inputs or tolerances change, so that no stored verdict passes for a new one
+_STRICTNESS = 4  # raise it when inputs or tolerances change, so that no stored verdict passes for a new one
 
 
 class Prepared(NamedTuple):
@@ -91,7 +91,7 @@ def prepare(
     made: CaseMaker
     if reference.launches:
         made = CapturedCases(inputs, tolerance, setup.for_reference, executor, bundle, None)
-        made.make(reference.launches)
+        made.make(reference.labelled_launches)
     else:
         made = DrawnCases(inputs, tolerance, setup.for_reference, executor, bundle, reference.function)
         made.make(swept_sizes(signature, options.arguments, options.sweep))
@@ -131,7 +131,7 @@ class _Records:
     """What a counterexample's record starts as. It has the reference's code, which is stored once."""
 
     def __init__(self, reference: Reference, setup: Setup, code: Bundle | None, executor: Executor) -> None:
-        self._launches = {f"launch {launch.id}": launch for launch in reference.launches}
+        self._launches = reference.labelled_launches
         self._setup, self._bundle, self._executor = setup, code, executor
         self._code = remember(self._store_code)
 

@@ -33,6 +33,16 @@ class Reference:
     notices: tuple[str, ...] = ()
     left_out: int = 0  # chosen launches that no candidate is judged on
 
+    @property
+    def labelled_launches(self) -> dict[str, Launch]:
+        """No two have the same label, though each process counts its launches from 0."""
+        ids, labels, found = Counter(launch.id for launch in self.launches), Counter[str](), {}
+        for launch in self.launches:
+            label = f"launch {launch.id}" + f" of process {launch.process}" * (ids[launch.id] > 1)
+            labels[label] += 1  # a process counts anew after exec
+            found[label + f" ({labels[label]})" * (labels[label] > 1)] = launch
+        return found
+
 
 def find_reference(
     against: Any,
