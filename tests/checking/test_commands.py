@@ -1,5 +1,6 @@
 import re
 import shlex
+import subprocess
 import sys
 
 import pytest
@@ -105,3 +106,19 @@ def test_every_launch_of_a_capture_is_judged_or_else_the_check_fails(kernyard, p
     assert check() == (1, "wrong", 0)
     monkeypatch.setattr("kernyard.checking.references.MAX_LAUNCHES", 10)
     assert (check(), check("--launches", "90-")) == ((1, "correct", 90), (0, "correct", 0))
+
+
+def test_a_directory_stands_for_the_sources_in_a_plug_ins_language_too(project):
+    project.write("toy_target-1.dist-info/METADATA", "Name: toy-target\nVersion: 1\n")
+    project.write("toy_target-1.dist-info/entry_points.txt", "[kernyard.targets]\ntoy = toy_target\n")
+    project.write(
+        "toy_target.py",
+        "from kernyard.targets.host import Traits, offers, open_backend\n"
+        "TRAITS = Traits(language='toy', suffixes=('.toy', '.toybin'))\n",
+    )
+    for name in "a.c b.cl c.cu d.cuh e.ptx f.toy g.toybin".split():
+        project.write(f"all/{name}", "")
+    script = "from kernyard.checking.candidates import list_candidates as f\n"
+    script += "print(*(each.name[4:] for each in f('all', {}, ())))"
+    found = subprocess.check_output([sys.executable, "-c", script], cwd=project.directory, text=True)
+    assert found.split() == ["a.c", "b.cl", "c.cu", "e.ptx", "f.toy"]

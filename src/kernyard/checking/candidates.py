@@ -19,11 +19,10 @@ from kernyard.build.request import Files, Request, is_triton_function, python_fu
 from kernyard.build.watched import plain_path
 from kernyard.captures.stored import C
 from kernyard.errors import ArgumentError, LoadError
-from kernyard.targets.registry import language_of
+from kernyard.targets.registry import all_traits, language_of
 from kernyard.verdicts.replacements import Replacement, make_replacement
 
 MAX_CANDIDATE_BYTES = 256 << 20  # with its headers
-_SOURCES = (*LANGUAGES, ".cl", ".cu", ".ptx")
 
 
 @dataclass(frozen=True)
@@ -77,7 +76,8 @@ def _is_source(path: str) -> bool:
     """Of the files in a directory. A script there may be the user's own."""
     if path.endswith(".py") and os.path.isfile(path):
         return language_of([_read(path, MAX_CANDIDATE_BYTES)]) != C
-    return path.endswith(_SOURCES)
+    of_targets = (suffix for traits in all_traits() for suffix in traits.suffixes[:1])
+    return path.endswith((*LANGUAGES, *of_targets, ".ptx"))
 
 
 def list_candidates(given: object, options: Mapping[str, Any], hidden: Sequence[str]) -> list[Candidate]:

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from kernyard.captures.stored import C
 from kernyard.checking.candidates import Bundle
 from kernyard.checking.dispatch import run_one
 from kernyard.checking.domain import NOT_FINITE, UNDEFINED, Domain, Finding, Study, study_code, study_function
@@ -183,7 +184,7 @@ class DrawnCases(CaseMaker):
 
     def _keep(self, case: Case, finding: Finding) -> None:
         super()._keep(case, finding)
-        if self._function or traits_of(self._setup.target).language != "c":
+        if self._function or traits_of(self._setup.target).language != C:
             for label in out_arrays(case.signature, case.arguments):
                 so_far = self._unwritten.get((case.size, label), np.True_)
                 if so_far.any():

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from kernyard.captures.stored import C
 from kernyard.checking.candidates import Bundle
 from kernyard.checking.examine import CANDIDATES_FAULT, differences
 from kernyard.checking.faults import raise_if_machines
@@ -84,7 +85,7 @@ def study_code(setup: Setup, bundle: Bundle, study: Study, cases: Sequence[Case]
             studying = _Studying(study, lambda case, limit: (_call(kernel, case, limit), False))
             findings = list(map(studying.find, cases))
         is_source = all(isinstance(x, bytes) or x.endswith(".c") for x in bundle.request.files)
-        if has_integers and is_source and study.is_measured and traits_of(setup.target).language == "c":
+        if has_integers and is_source and study.is_measured and traits_of(setup.target).language == C:
             try:
                 _mark_undefined(opened, bundle, cases, findings)
             except CANDIDATES_FAULT as error:  # not every compiler has the traps
