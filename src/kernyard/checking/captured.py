@@ -126,7 +126,7 @@ class CapturedCases(CaseMaker):
         del case
 
         def trial(path: str) -> Case:
-            case: Case = self.cases[number]
+            case = self.cases[number]
             arguments = case.arguments.copy()
             array = views[path].on(arguments.memories[views[path].memory])
             array[...] = poison_of(array.dtype, 0)

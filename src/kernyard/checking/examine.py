@@ -130,8 +130,8 @@ class _Examination:
         if first is not None:
             coverage = tuple((*cell, tried, failed) for cell, (tried, failed) in counts.items())
             return replace(first, coverage=coverage, maps=next(filter(None, reversed(maps.values())), {}))
-        if not (again := self._try(0, is_diagnosed=False))[0].ok:  # one may keep something from call to call
-            return self._not_again(*again)
+        if not (again := self._try_first_again()).ok:
+            return again
         largest = max((each.largest_error for each in self._worst.values()), default=0.0)
         inputs = f"{len(job.cases)} inputs" if len(job.cases) > 1 else "its one input"
         message = "; ".join([f"matches on {inputs} (largest error {largest:.3g})", *job.notes])
@@ -161,6 +161,13 @@ class _Examination:
                 self._worst[each.name] = each
         return verdict, True
 
+    def _try_first_again(self) -> Verdict:
+        """A kernel may keep something from call to call."""
+        verdict, has_returned = self._try(0, is_diagnosed=False)
+        if verdict.ok or not has_returned:
+            return verdict
+        return varied(verdict, "right at first, but not when it came again")
+
     def _diagnose(
         self, number: int, its_own: Case, verdict: Verdict, earlier: Mapping[str, Any] | None
     ) -> Verdict:
@@ -176,15 +183,11 @@ class _Examination:
             cause = "Its answer changes with the bytes around its arrays, so it reads outside them"
             hint = POISON_HINT.format(next(iter(verdict.differences), ""))
             return replace(verdict, message=f"{verdict.message.removesuffix(hint)}. {cause}")
-        if number and not (again := self._try(0, is_diagnosed=False))[0].ok:
-            return self._not_again(*again)
+        if number and not (again := self._try_first_again()).ok:
+            return again
         if earlier and not differences(replace(its_own, slack=None), earlier, Tolerance(0, 0)):
             return replace(verdict, message=f"{verdict.message}. That was its answer to the input before")
         return verdict
-
-    def _not_again(self, verdict: Verdict, has_returned: bool) -> Verdict:
-        verdict = replace(verdict, cost=None)
-        return varied(verdict, "right at first, but not when it came again") if has_returned else verdict
 
 
 def _median_cost(costs: Sequence[Cost]) -> Cost:
@@ -201,8 +204,8 @@ def _median_cost(costs: Sequence[Cost]) -> Cost:
 def varied(verdict: Verdict, how: str) -> Verdict:
     """For a kernel that has given the same input another answer."""
     if verdict.reason in MISDEEDS:
-        return verdict
-    return replace(verdict, reason=Reason.NONDETERMINISTIC, message=f"{how}; {verdict.message}")
+        return replace(verdict, cost=None)
+    return replace(verdict, reason=Reason.NONDETERMINISTIC, message=f"{how}; {verdict.message}", cost=None)
 
 
 def differences(case: Case, outputs: Mapping[str, Any], tolerance: Tolerance) -> list[Difference]:

@@ -134,15 +134,10 @@ def _encode(value: object) -> object:
 def _decode(data: dict[str, Any]) -> object:
     if "comparisons" not in data or not isinstance(data.get("reason"), str):
         return data
-    comparisons = tuple(Difference(**_with_tuples(each)) for each in data["comparisons"])
-    cost = data["cost"] and Cost(**data["cost"])
-    rest = {
-        "maps": data["maps"],
-        "coverage": tuple(map(tuple, data.get("coverage", ()))),
-        "input": data.get("input"),
-        "seed": data.get("seed"),
-    }
-    return Verdict(Reason(data["reason"]), data["message"], comparisons, cost, **rest)
+    data["reason"], data["coverage"] = Reason(data["reason"]), tuple(map(tuple, data["coverage"]))
+    data["comparisons"] = tuple(Difference(**_with_tuples(each)) for each in data["comparisons"])
+    data["cost"] = data["cost"] and Cost(**data["cost"])
+    return Verdict(**data)
 
 
 def _with_tuples(data: dict[str, Any]) -> dict[str, Any]:

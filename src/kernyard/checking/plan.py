@@ -97,7 +97,11 @@ def prepare(
         made.make(swept_sizes(signature, options.arguments, options.sweep))
     inputs.require_ranges_used()
     _require_failable(made.cases, tolerance)
-    for notice in (*reference.notices, *made.warnings, *_weaknesses(made.cases)):
+    if all(map(_says_nothing, made.cases)):
+        made.warnings.append(
+            "the reference changes nothing or gives only zeros and NaN, so a kernel may pass without work"
+        )
+    for notice in (*reference.notices, *made.warnings):
         warnings.warn(notice, CheckWarning, stacklevel=5)
 
     given = options.timeout or (setup.target.timeout if isinstance(setup.target, Target) else None)
@@ -172,13 +176,6 @@ def _passes_idle(case: Case, tolerance: Tolerance) -> bool:
     with suppress(ComparerError):  # poison is not what it was written for
         return tolerance.compare(case.arguments.resolved(), expected, outputs)
     return False
-
-
-def _weaknesses(cases: Sequence[Case]) -> list[str]:
-    is_weak = all(map(_says_nothing, cases))
-    return [
-        "the reference changes nothing or gives only zeros and NaN, so a kernel may pass without work"
-    ] * is_weak
 
 
 def _says_nothing(case: Case) -> bool:

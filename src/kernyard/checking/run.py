@@ -225,7 +225,7 @@ class _Check:
         if numbers:
             count = f"{len(numbers)} of the {len(job.cases)} inputs"
             message = f"sanitize leaves out {count}, on which the reference is at fault: {fault}"
-            warnings.warn(message, CheckWarning, stacklevel=6)
+            warnings.warn(message, CheckWarning, stacklevel=7)
         return frozenset(numbers)
 
     def _examinations(self) -> Iterator[tuple[tuple[int, str], tuple[Any, ...]]]:

@@ -8,7 +8,7 @@ import pickle
 import tempfile
 import weakref
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from kernyard.build import cache
 from kernyard.errors import TargetError
@@ -72,13 +72,10 @@ class Shelf(Sequence[Case]):
         return len(self.entries)
 
     def __iter__(self) -> Iterator[Case]:
-        return map(
-            self.__getitem__, range(len(self))
-        )  # Sequence's own would hold each until the next is read
+        """Sequence's own would hold each case until the next is read."""
+        return map(self.__getitem__, range(len(self)))
 
-    def __getitem__(self, number: Any) -> Any:
-        if isinstance(number, slice):
-            return self.select(range(len(self))[number], self._is_bare)
+    def __getitem__(self, number: int) -> Case:  # type: ignore[override]
         if not isinstance(case := self.entries[number].kept, Case):
             assert self._file is not None
             with open(self._file.path, "rb") as file:

@@ -14,7 +14,6 @@ import time
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from itertools import chain, islice
 from typing import NamedTuple
 
@@ -177,7 +176,7 @@ class _Entrant:
     def _first_fault(self, answers: Iterable[tuple[Case, Answer]]) -> Verdict | None:
         for case, answer in answers:
             if not (verdict := judge(case, answer, self._job.tolerance)).ok:
-                return varied(replace(verdict, cost=None), "right at first, but not when timed")
+                return varied(verdict, "right at first, but not when timed")
             del case, answer  # before the next ones are made
         return None
 

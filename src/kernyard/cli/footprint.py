@@ -7,7 +7,6 @@ from collections.abc import Mapping
 from rich.table import Table
 from rich.text import Text
 
-from kernyard.checking.figures import show_seconds
 from kernyard.cli import output
 from kernyard.runtime.backend import Cost
 
@@ -93,6 +92,6 @@ def _profile_table(profile: Mapping[str, float], is_time: bool) -> Table:
         rest = rows[_PROFILE_ROWS:]
         rows[_PROFILE_ROWS:] = [(f"{len(rest)} others", sum(count for _, count in rest))]
     for name, count in rows:
-        amount = show_seconds(count) if is_time else output.show_count(int(count))
+        amount = output.show_seconds(count) if is_time else output.show_count(int(count))
         table.add_row(output.printable(name), amount, f"{count / total:.1%}")
     return table
