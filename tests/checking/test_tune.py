@@ -154,3 +154,9 @@ def test_a_budget_of_time_stops_the_search_and_the_builds(source):
 def test_a_search_that_could_not_work_is_refused(source, options, message):
     with pytest.raises(ky.ArgumentError, match=message):
         tune(source, **{"vary": {"STEP": [1]}, **options})
+
+
+def test_a_sweep_may_be_read_only_once(source):
+    options = {"against": lambda x: x.sum(), "kernel": "sum", "where": "n % STEP == 0", "rounds": 1}
+    [verdict] = ky.tune(source, vary={"STEP": [2, 3]}, sweep={"n": iter([4, 6])}, jobs=1, **options)
+    assert (verdict.name, verdict.ok) == ("STEP=2", True)

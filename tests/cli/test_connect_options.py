@@ -3,7 +3,7 @@
 import pytest
 from support.command import kernyard  # noqa: F401
 
-from kernyard.cli.options import with_options
+from kernyard.cli.options import Launching, with_options
 
 # ruff: noqa: F811
 
@@ -28,6 +28,15 @@ from kernyard.cli.options import with_options
 def test_a_value_is_a_literal_a_size_or_text(text, value):
     found = with_options({}, [f"runner={text}"], "exec:env")["runner"]
     assert (found, type(found)) == (value, type(value))
+
+
+def test_a_work_size_is_read_as_any_other_value():
+    launching = Launching(grid="(n + 63) / 64, 2", block="8,8", shared_bytes="48K")
+    assert launching.keywords("cuda:sim") == {
+        "grid": "(n + 63) / 64, 2",
+        "block": (8, 8),
+        "shared_bytes": 49152,
+    }
 
 
 @pytest.fixture
