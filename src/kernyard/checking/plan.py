@@ -24,7 +24,7 @@ from kernyard.checking.candidates import Bundle, Candidate, pack
 from kernyard.checking.captured import CapturedCases
 from kernyard.checking.cases import CaseMaker, DrawnCases
 from kernyard.checking.dispatch import run_one
-from kernyard.checking.examine import CheckWarning, Job, describe, differences, entries_of, examine
+from kernyard.checking.examine import CheckWarning, Job, describe, differences, entries_of
 from kernyard.checking.failures import Failures, Folder, gather_code
 from kernyard.checking.functions import ComparerError
 from kernyard.checking.inputs import InputMaker, swept_sizes
@@ -52,7 +52,6 @@ class Prepared(NamedTuple):
     key: str  # of all that a result depends on, but for the seed
     reference: Bundle | None  # if it runs on the target
     capabilities: Capabilities
-    reference_instructions: int | None
     failures: Failures
 
 
@@ -108,14 +107,10 @@ def prepare(
     timeout = given or max(DEFAULT_TIMEOUT, round(_TIMEOUT_IN_REFERENCES * made.longest))
     timed, notes = made.cases.select(made.timed, is_bare=True), (*notes, *made.notes)
     job = Job(setup, signature, made.cases, timed, made.warm_up, tolerance, timeout, notes, options.rounds)
-    instructions, rival = None, None if setup.elsewhere else made.code
-    if rival and capabilities.counts_instructions:
-        cost = run_one(executor, examine, replace(job, cases=timed), rival).cost
-        instructions = cost and cost.instructions
     settings = replace(setup, target=setup.spec), signature.text, tolerance, given, options.ranges
     key = cache.key(settings, made.fingerprint, bundle and bundle.digest, _STRICTNESS, cache.own_version())
     failures = Failures(folder, made.cases, _Records(reference, setup.for_reference, bundle, executor).of)
-    return Prepared(job, key, rival, capabilities, instructions, failures)
+    return Prepared(job, key, None if setup.elsewhere else made.code, capabilities, failures)
 
 
 def _macros(formulas: Mapping[str, str], candidates: Sequence[Candidate]) -> frozenset[str]:

@@ -135,6 +135,11 @@ def _open_executor(options: CheckOptions, setup: Setup) -> Executor:
     return ThreadPoolExecutor(size) if stays_here else ProcessPool(size)
 
 
+def _counted(verdict: Verdict) -> Estimate | None:
+    count = verdict.cost.instructions if verdict.cost else None
+    return None if count is None else Estimate(count, count, count, machine_name())
+
+
 @dataclass
 class _Check:
     options: CheckOptions
@@ -261,15 +266,7 @@ class _Check:
     def _rank(self) -> tuple[dict[int, Standing], Estimate | None]:
         """The standings, and the reference's figure."""
         if self.plan.capabilities.counts_instructions:
-            counts = [
-                (x, n)
-                for n in self._correct()
-                if (x := (self.verdicts[n].cost or Cost()).instructions) is not None
-            ]
-            ordered = {n: Estimate(count, count, count, machine_name()) for count, n in sorted(counts)}
-            own = self.plan.reference_instructions
-            reference = None if own is None else Estimate(own, own, own)
-            return standings(ordered, reference), reference
+            return self._rank_by_instructions()
         has_reference = self.plan.reference is not None
         while correct := self._correct():
             baseline = _REFERENCE if has_reference else correct[0]
@@ -278,6 +275,14 @@ class _Check:
                 return standings(found, reference), reference
             has_reference = False
         return {}, None
+
+    def _rank_by_instructions(self) -> tuple[dict[int, Standing], Estimate | None]:
+        job, reference = self.plan.job, None
+        if self.plan.reference:
+            own = run_one(self.executor, examine, replace(job, cases=job.timed), self.plan.reference)
+            reference = _counted(own)
+        counts = [(count, n) for n in self._correct() if (count := _counted(self.verdicts[n]))]
+        return standings({number: count for count, number in sorted(counts)}, reference), reference
 
     def _time(self, stage: str, groups: Sequence[Sequence[int]]) -> Iterator[dict[int, Estimate]]:
         """Each group's estimates. One that fails in it gets that verdict, and no estimate."""
