@@ -5,9 +5,10 @@ from __future__ import annotations
 import os
 import warnings
 import weakref
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from concurrent.futures import Executor
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -15,12 +16,14 @@ from kernyard.build import cache
 from kernyard.captures import store
 from kernyard.captures.code import Code, store_code
 from kernyard.captures.reader import Launch
-from kernyard.captures.writing import write_case
+from kernyard.captures.writing import record_for, record_like, write_case
 from kernyard.checking.candidates import Bundle
-from kernyard.checking.examine import CheckWarning
+from kernyard.checking.dispatch import run_one
+from kernyard.checking.examine import CheckWarning, Job
 from kernyard.checking.target import Setup, task_target
 from kernyard.errors import CaptureError, Error
 from kernyard.runtime.access import backend_of
+from kernyard.targets.registry import traits_of
 from kernyard.verdicts.judge import Case
 from kernyard.verdicts.verdict import Verdict
 
@@ -42,21 +45,25 @@ class Folder:
         store.close(self.path, _FACTS)  # each launch is whole once it is there
 
 
+@dataclass
 class Failures:
-    def __init__(
-        self, folder: Folder | None, cases: Sequence[Case], record: Callable[[str, Case], Mapping[str, Any]]
-    ) -> None:
-        """`record` stores a case's code in a capture, and gives the start of its record."""
-        self._folder, self._cases, self._record = folder, cases, record
-        self._launches: dict[int, Launch] = {}  # by input; candidates that fail on one share it
+    """Writes each with the reference's code: that of its launch among the `captured`, or else `reference`."""
+
+    folder: Folder | None
+    job: Job
+    captured: Mapping[str, Launch]  # by label
+    reference: Bundle | None
+    executor: Executor
+    _code: Code | None = None  # of the reference, once it is stored
+    _launches: dict[int, Launch] = field(default_factory=dict)  # by input, which candidates may share
 
     def add(self, verdict: Verdict) -> Verdict:
         """With its counterexample, if it has failed on one of these inputs."""
-        if verdict.input is None or verdict.input >= len(self._cases):
+        if verdict.input is None or verdict.input >= len(self.job.cases):
             return verdict
         if verdict.input not in self._launches:
             try:
-                self._launches[verdict.input] = self._write(self._cases[verdict.input])
+                self._launches[verdict.input] = self._write(self.job.cases[verdict.input])
             except (OSError, Error) as error:
                 cause = getattr(error, "strerror", None) or error
                 warnings.warn(f"a failing input could not be written: {cause}", CheckWarning, stacklevel=2)
@@ -64,13 +71,30 @@ class Failures:
         return replace(verdict, counterexample=self._launches[verdict.input])
 
     def _write(self, case: Case) -> Launch:
-        folder = self._folder = self._folder or Folder(None)
+        folder = self.folder = self.folder or Folder(None)
         launch = Launch(write_case(folder.path, self._record(folder.path, case), case, len(self._launches)))
         weakref.finalize(launch, id, folder)  # which is so kept for as long as the launch is
         return launch
 
+    def _record(self, directory: str, case: Case) -> Mapping[str, Any]:
+        """What the launch's record starts as."""
+        if self.captured:
+            return record_like(directory, self.captured[case.size])
+        code = self._code = self._code or self._store_code(directory)
+        setup = self.job.setup.for_reference
+        language = traits_of(setup.target).language
+        return record_for(case.signature, language, setup.spec, code.files, code.details)
 
-def gather_code(setup: Setup, bundle: Bundle) -> tuple[Code, list[bytes]]:
+    def _store_code(self, directory: str) -> Code:
+        if self.reference is None:
+            return Code(details={"no_code": "the check's reference was a Python function"})
+        code, files = run_one(self.executor, _gather_code, self.job.setup.for_reference, self.reference)
+        for contents in files:
+            store.store_file(directory, contents)
+        return code  # type: ignore[no-any-return]
+
+
+def _gather_code(setup: Setup, bundle: Bundle) -> tuple[Code, list[bytes]]:
     """A task: the reference as a capture holds it, and the contents of its files."""
     with task_target(setup) as opened, cache.work_directory() as scratch:
         os.mkdir(files := os.path.join(scratch, store.FILES))

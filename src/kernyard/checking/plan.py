@@ -8,36 +8,31 @@ from collections.abc import Mapping, Sequence
 from concurrent.futures import Executor
 from contextlib import suppress
 from dataclasses import replace
-from functools import cache as remember
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from kernyard.build import cache
 from kernyard.captures import store
-from kernyard.captures.code import Code
 from kernyard.captures.originals import own_request
 from kernyard.captures.programs import Company
 from kernyard.captures.reader import Launch
-from kernyard.captures.writing import record_for, record_like
 from kernyard.checking.candidates import Bundle, Candidate, pack
 from kernyard.checking.captured import CapturedCases
 from kernyard.checking.cases import CaseMaker, DrawnCases
 from kernyard.checking.dispatch import run_one
 from kernyard.checking.examine import CheckWarning, Job, describe, differences, entries_of
-from kernyard.checking.failures import Failures, Folder, gather_code
+from kernyard.checking.failures import Failures, Folder
 from kernyard.checking.functions import ComparerError
 from kernyard.checking.inputs import InputMaker, swept_sizes
 from kernyard.checking.options import CheckOptions
 from kernyard.checking.prototypes import declared_signature, undisputed_signature
-from kernyard.checking.references import Reference
 from kernyard.checking.target import Setup
 from kernyard.errors import ArgumentError, CaptureError
 from kernyard.runtime.backend import Capabilities
 from kernyard.runtime.target import Target
 from kernyard.runtime.walking import RESULT
 from kernyard.signature.formulas import names_in
-from kernyard.targets.registry import traits_of
 from kernyard.verdicts.comparison import Tolerance, is_float, same_elements
 from kernyard.verdicts.judge import Case
 from kernyard.verdicts.work_sizes import as_text
@@ -109,7 +104,7 @@ def prepare(
     job = Job(setup, signature, made.cases, timed, made.warm_up, tolerance, timeout, notes, options.rounds)
     settings = replace(setup, target=setup.spec), signature.text, tolerance, given, options.ranges
     key = cache.key(settings, made.fingerprint, bundle and bundle.digest, _STRICTNESS, cache.own_version())
-    failures = Failures(folder, made.cases, _Records(reference, setup.for_reference, bundle, executor).of)
+    failures = Failures(folder, job, reference.labelled_launches, bundle, executor)
     return Prepared(job, key, None if setup.elsewhere else made.code, capabilities, failures)
 
 
@@ -124,31 +119,6 @@ def _captured_code(launch: Launch, setup: Setup) -> Bundle | None:
         if not (request := own_request(launch, setup.is_trusted, Company((), setup.entries))).imports:
             return Bundle(request, launch.kernel, {}, is_trusted=True)
     return None
-
-
-class _Records:
-    """What a counterexample's record starts as. It has the reference's code, which is stored once."""
-
-    def __init__(self, reference: Reference, setup: Setup, code: Bundle | None, executor: Executor) -> None:
-        self._launches = reference.labelled_launches
-        self._setup, self._bundle, self._executor = setup, code, executor
-        self._code = remember(self._store_code)
-
-    def of(self, directory: str, case: Case) -> Mapping[str, Any]:
-        if self._launches:
-            return record_like(directory, self._launches[case.size])
-        code, setup = self._code(directory), self._setup
-        return record_for(
-            case.signature, traits_of(setup.target).language, setup.spec, code.files, code.details
-        )
-
-    def _store_code(self, directory: str) -> Code:
-        if self._bundle is None:
-            return Code(details={"no_code": "the check's reference was a Python function"})
-        code, files = run_one(self._executor, gather_code, self._setup, self._bundle)
-        for contents in files:
-            store.store_file(directory, contents)
-        return code  # type: ignore[no-any-return]
 
 
 def _require_failable(cases: Sequence[Case], tolerance: Tolerance) -> None:
