@@ -119,7 +119,8 @@ def test_work_that_host_code_does_is_not_ranked_as_free(kernyard, tmp_path):  # 
     done = kernyard("check", tmp_path / "idle.cu", "k.cu:launcher", "--against", "ref.c", "n=70", "--json")
     ranks = {each["name"][-7:]: each["standing"] for each in done.json["verdicts"] if each["ok"]}
     assert (ranks["idle.cu"], ranks["auncher"]["rank"]) == (None, 1)
-    assert "not ranked, since host code" in done.out
+    assert done.json["notes"][-1].startswith("not ranked, since host code")
+    assert done.json["notes"][-1].endswith("idle.cu")
 
 
 def test_a_reference_may_be_python_or_cuda_and_may_grade_c(mod):

@@ -170,15 +170,9 @@ class _Check:
             if not is_counted:
                 verdict = replace(verdict, standing=work.rated(standing), cost=Cost(seconds=standing.value))
             self.verdicts[number] = verdict
-        if (
-            is_ranked
-            and is_counted
-            and (left := [str(self.verdicts[n].name) for n in self._correct() if n not in ranks])
-        ):
-            notes = (
-                *notes,
-                f"not ranked, since host code may do work that is not counted: {listed(left, 10)}",
-            )
+        left = [self.candidates[number].name for number in self._correct() if number not in ranks]
+        if is_ranked and is_counted and left:
+            notes += (f"not ranked, since host code may do work that is not counted: {listed(left, 10)}",)
         written = None
         if self.search and (correct := self._correct()):
             best = self._bundle(min(correct, key=lambda number: order_of(self.verdicts[number])))
