@@ -63,6 +63,14 @@ def test_the_declared_shape_decides_how_a_table_is_read(kernyard, project):
     assert kernyard("run", "s.c", "x=t.csv", "-k", "any").status == 2
 
 
+def test_a_size_that_is_given_as_a_number_decides_that_too(quick, project):
+    source = b"double last(int n, const double x[n], float by[1]) { return x[n - 1]; }"
+    table = project.write("t.csv", "1,5\n2,25\n3,75\n")
+    for n, last in ((3, 3.75), (6, 75)):
+        fixed = source.replace(b"x[n - 1]", b"%g" % last)
+        assert quick([fixed], against=source, arguments={"x": str(table), "n": n})[0].ok
+
+
 def test_inputs_past_the_limit_are_refused_before_any_is_made(quick, monkeypatch):
     monkeypatch.setattr(argument_texts, "_fill_numbers", lambda *_: pytest.fail("an array was made"))
     with pytest.raises(ky.ArgumentError, match="over 4 GiB"):
