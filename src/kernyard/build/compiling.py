@@ -18,7 +18,7 @@ from kernyard.build.entries import cached
 from kernyard.build.inputs import Binary, Source, read_binary
 from kernyard.build.languages import BY_NAME, CXX_20
 from kernyard.build.request import Request
-from kernyard.build.toolchain import Toolchain, processor_for
+from kernyard.build.toolchain import Toolchain, in_parallel, processor_for
 from kernyard.build.watched import Watched
 from kernyard.errors import BuildError
 
@@ -90,10 +90,7 @@ class SourceCompiler:
         return read_binary(path, self._toolchain.machine)
 
     def compile_all(self, sources: Sequence[Source]) -> list[Compiled]:
-        if len(sources) == 1:
-            return [self._compile(sources[0])]
-        with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-            return list(pool.map(self._compile, sources))
+        return in_parallel(self._compile, sources)
 
     def _compile(self, source: Source) -> Compiled:
         texts: list[Preprocessed | None] = []  # if it was read just now

@@ -26,7 +26,7 @@ _ET_REL, _ET_EXEC, _ET_DYN = 1, 2, 3
 _SHT_SYMTAB, _SHT_DYNAMIC, _SHT_NOBITS, _SHT_DYNSYM = 2, 6, 8, 11
 _SHT_PROGBITS, _STB_WEAK = 1, 2
 _SHF_ALLOC, _SHF_EXECINSTR, _SHF_ACCESS = 2, 4, 7
-_DT_FLAGS, _DF_SYMBOLIC = 30, 2
+_DT_TEXTREL, _DT_FLAGS, _DF_SYMBOLIC, _DF_TEXTREL = 22, 30, 2, 4
 _STT_NOTYPE, _STT_OBJECT, _STT_FUNC, _STT_COMMON, _STT_IFUNC = 0, 1, 2, 5, 10
 _STT_TLS, _STB_GLOBAL, _SHT_GNU_VERSYM, _SHT_REL = 6, 1, 0x6FFFFFFF, 9
 _DT_NULL, _DT_NEEDED, _DT_SONAME, _DT_RPATH, _DT_SYMBOLIC, _DT_RUNPATH = 0, 1, 14, 15, 16, 29
@@ -145,8 +145,7 @@ class Elf:
             core = "cortex-m4" if self.machine == "arm" else "rv32imac"
             advice = f"; a firmware needs a target with its core, such as {core}" * self.is_firmware
             raise LoadError(f"{self.name} is built for {self.machine}, but the target is {machine}{advice}")
-        is_pie = any(tag == _DT_FLAGS_1 and value & _DF_1_PIE for _, (tag, value) in self._dynamic())
-        if (self.type not in (_ET_REL, _ET_DYN) and not self.is_firmware) or is_pie:
+        if (self.type not in (_ET_REL, _ET_DYN) and not self.is_firmware) or self.is_pie:
             raise LoadError(f"{self.name} is a program; load its objects, or a shared library")
 
     def contents(self, section: Section) -> bytes:
@@ -292,6 +291,17 @@ class Elf:
     def _dynamic(self) -> list[tuple[Section, tuple[int, ...]]]:
         return list(self._table(_SHT_DYNAMIC, f"<2{self._word}"))
 
+    @property
+    def is_pie(self) -> bool:
+        return self._has_flag(_DT_FLAGS_1, _DF_1_PIE)
+
+    @property
+    def relocates_code(self) -> bool:
+        return self._has_flag(_DT_FLAGS, _DF_TEXTREL, _DT_TEXTREL)
+
+    def _has_flag(self, flags: int, bit: int, older_tag: int | None = None) -> bool:
+        return any(tag == older_tag or (tag == flags and value & bit) for _, (tag, value) in self._dynamic())
+
     def _dynamic_strings(self, *tags: int) -> list[str]:
         return [self.string(table.link, value) for table, (tag, value) in self._dynamic() if tag in tags]
 
@@ -310,8 +320,7 @@ class Elf:
     @property
     def is_symbolic(self) -> bool:
         """Whether the linker tied its references to its own definitions."""
-        entries = {tag: value for _, (tag, value) in self._dynamic()}
-        return _DT_SYMBOLIC in entries or bool(entries.get(_DT_FLAGS, 0) & _DF_SYMBOLIC)
+        return self._has_flag(_DT_FLAGS, _DF_SYMBOLIC, _DT_SYMBOLIC)
 
     def importing(self, renames: Mapping[str, str]) -> bytes:
         """A copy of a shared library that imports these symbols, under new names of the same length.

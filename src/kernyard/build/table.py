@@ -6,6 +6,7 @@ prebuilt binaries as well, and lets functions that are called alike share one th
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -235,6 +236,14 @@ def _as_passed(member: Field, struct: StructType) -> Field:
         and all(other is member or other.offset not in word for other in struct.fields)
     )
     return replace(member, type=Scalar("uint", member.type.size)) if is_alone else member.as_bytes
+
+
+def c_string(text: str | None) -> str:
+    """Any text, as a literal that it cannot end. The Generator would put a name in place of an @."""
+    if text is None:
+        return "NULL"
+    spelt = (chr(x) if 32 <= x < 127 and x not in b'"\\?@' else f"\\{x:03o}" for x in os.fsencode(text))
+    return f'"{"".join(spelt)}"'
 
 
 def _literal(value: int) -> str:

@@ -6,13 +6,13 @@ import json
 import os
 import re
 import shlex
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cache as remember
 from functools import cached_property
 from importlib.machinery import PathFinder
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, Protocol, TypeVar
 
 from kernyard.build import cache
 from kernyard.build.entries import cached
@@ -23,6 +23,9 @@ if TYPE_CHECKING:
     from kernyard.build.installation import Installation
     from kernyard.build.launcher import Walls
     from kernyard.build.watched import Access, CompilerRun, Watched
+
+_Item = TypeVar("_Item")
+_Made = TypeVar("_Made")
 
 INCLUDE = cache.get_include()
 # Those that compilers, assemblers and linkers are known to read. They find each other through PATH.
@@ -52,6 +55,16 @@ def processor_for(flags: Sequence[str]) -> str:
         with suppress(OSError), open("/proc/cpuinfo", encoding="latin-1") as file:
             return next((line for line in file if line.startswith(("flags", "Features"))), "")
     return ""
+
+
+def in_parallel(make: Callable[[_Item], _Made], items: Sequence[_Item]) -> list[_Made]:
+    """For work that waits for a compiler."""
+    from concurrent.futures import ThreadPoolExecutor  # not needed to load from the cache
+
+    if len(items) == 1:
+        return [make(items[0])]
+    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+        return list(pool.map(make, items))
 
 
 class Guard(Protocol):

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from kernyard.build.table import Generator
+from kernyard.build.table import Generator, c_string
 from kernyard.captures.values import MAX_RANK, encode_dtype
 from kernyard.intercept import registers
 from kernyard.intercept.sizes import size_programs
@@ -34,7 +34,6 @@ from kernyard.verdicts.fitting import Size
 
 _KINDS = {"bool": "b", "int": "i", "uint": "u", "float": "f", "bfloat": "B", "complex": "c"}
 _BYTE = Scalar("uint", 1)
-_ESCAPED = b'"\\?@'  # the Generator would put a name in place of @
 
 
 class StandIn(NamedTuple):
@@ -51,13 +50,6 @@ class KnownFunction(NamedTuple):
 
     signature: Signature
     stand_in: StandIn | None = None
-
-
-def _string(text: str | None) -> str:
-    if text is None:
-        return "NULL"
-    spelled = (chr(x) if 32 <= x < 127 and x not in _ESCAPED else f"\\{x:03o}" for x in os.fsencode(text))
-    return f'"{"".join(spelled)}"'
 
 
 def _spelling(type_: Type) -> str | None:
@@ -103,7 +95,7 @@ class _Tables(Generator):
         match type_:
             case Scalar():
                 dtype = f"{{'{_KINDS[type_.kind]}', {type_.size}}}"
-                spelling = _string(_spelling(type_) or json.dumps({"size": type_.size, "fields": []}))
+                spelling = c_string(_spelling(type_) or json.dumps({"size": type_.size, "fields": []}))
                 bits = ".shift = {}, .width = {}".format(*type_.bits or (0, 0))
                 return self._define_type(
                     "KY_NUMBER", type_.size, f".dtype = {dtype}, .spelling = {spelling}", bits
@@ -138,7 +130,7 @@ class _Tables(Generator):
         if len(shape) == len(member.extents) <= MAX_RANK:
             programs = [self.program(rules.extent_program(scope, extent)) for extent in shape]
         return (
-            f"{{.name = {_string(member.name)}, .offset = {member.offset}, "
+            f"{{.name = {c_string(member.name)}, .offset = {member.offset}, "
             f".type = {self.type(member.type, bool(programs), can_follow)}, .rank = {len(programs)}, "
             f".extents = {self.array('int64_t *const', programs)}, {more}}}"
         )
@@ -154,7 +146,7 @@ class _Tables(Generator):
                 members.append(self._ky_member(replace(member, extents=()), scope, False))
         self.lines.append(
             f"static const ky_type {self._structs[struct]} = {{.kind = KY_STRUCT, .size = {struct.size}, "
-            f".spelling = {_string(_spelling(struct))}, .count = {len(members)}, "
+            f".spelling = {c_string(_spelling(struct))}, .count = {len(members)}, "
             f".members = {self.array('ky_member', members)}}};"
         )
 
@@ -183,13 +175,13 @@ class _Tables(Generator):
     def stand_in(self, stand_in: StandIn) -> str:
         signature, image, number, _ = stand_in
         types = self.parameters(signature), self.type(signature.result)
-        return self._constant("replacement", _string(image), number, signature.slots[-1], *types)
+        return self._constant("replacement", c_string(image), number, signature.slots[-1], *types)
 
     def _pieces(self, signature: Signature, pieces: Sequence[registers.Piece]) -> str:
         listed = []
         for name, *numbers, must_be in pieces:
             program = "NULL" if must_be is None else self.program(rules.extent_program(signature, must_be))
-            listed.append(f"{{{_string(name)}, {', '.join(map(str, numbers))}, {program}}}")
+            listed.append(f"{{{c_string(name)}, {', '.join(map(str, numbers))}, {program}}}")
         return self.array("ky_piece", [*listed, "{0}"] if listed else [])
 
     def _replacing(self, signature: Signature, stand_in: StandIn) -> str:
@@ -209,8 +201,10 @@ class _Tables(Generator):
                 offsets[slot : slot + parameter.is_hidden] = ["KY_IS_ONE"] * parameter.is_hidden
             self._known[key] = self._constant(
                 "known",
-                _string(signature.text),
-                _string(json.dumps(encode_signature(signature) | self._details, separators=(",", ":"))[1:-1]),
+                c_string(signature.text),
+                c_string(
+                    json.dumps(encode_signature(signature) | self._details, separators=(",", ":"))[1:-1]
+                ),
                 self.parameters(signature),
                 self.type(signature.result),
                 f"{signature.slots[0]}, {signature.slots[-1]}, {places.returns_in_memory:d}",
@@ -225,7 +219,7 @@ class _Tables(Generator):
         if id(signature) not in self._sizes:
             programs = size_programs(signature) if signature else {}
             sizes = [
-                f"{{{_string(os.fsdecode(name))}, {{{', '.join(map(str, x))}}}}}"
+                f"{{{c_string(os.fsdecode(name))}, {{{', '.join(map(str, x))}}}}}"
                 for name, x in programs.items()
             ]
             self._sizes[id(signature)] = self.array("ky_size", [*sizes, '{"", {0}}'] if sizes else [])
@@ -256,5 +250,5 @@ def generate_tables(
     for symbol in sorted(symbols.keys() | kinds.keys(), key=os.fsencode):
         known = tables.known(*it) if (it := symbols.get(symbol)) else "NULL"
         sizes, kind = tables.sizes((sized or {}).get(symbol)), kinds.get(symbol, "KY_NOT_BUILT_IN")
-        watched.append(f"{{{_string(symbol)}, {known}, {sizes}, {kind}}}")
+        watched.append(f"{{{c_string(symbol)}, {known}, {sizes}, {kind}}}")
     return tables.finish(watched, list(map(tables.stand_in, stand_ins)))

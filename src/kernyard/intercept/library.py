@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 from kernyard.build import cache
 from kernyard.build.entries import cached
-from kernyard.build.toolchain import native_toolchain
+from kernyard.build.toolchain import in_parallel, native_toolchain
 from kernyard.build.watched import Watched
 
 # What the hooks of every runtime are built on, within the native folder.
@@ -43,8 +42,7 @@ def build_library(name: str, sources: Sequence[str], flags: Sequence[str] = ()) 
         return toolchain.compile_support(path, [*flags, *["-mgeneral-regs-only"] * is_bare])
 
     def make(directory: str, watched: Watched) -> None:
-        with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-            objects = list(pool.map(compile_, paths))
+        objects = in_parallel(compile_, paths)
         link = ["-shared", "-Wl,-z,now", "-Wl,-z,defs", "-Wl,-z,noexecstack", "-Wl,-z,nodelete"]
         output = ["-o", os.path.join(directory, f"{name}.so")]
         replace(toolchain, watched=watched).run([*toolchain.c, *link, *output, *objects, "-ldl", "-lpthread"])

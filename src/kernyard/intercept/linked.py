@@ -16,10 +16,9 @@ from kernyard.build.elf import Elf, Section
 _SYMBOL = np.dtype(
     [("name", "<u4"), ("info", "u1"), ("other", "u1"), ("section", "<u2"), ("value", "<u8"), ("size", "<u8")]
 )
-_SHT_PROGBITS, _SHT_SYMTAB, _SHT_RELA, _SHT_DYNAMIC, _SHT_DYNSYM = 1, 2, 4, 6, 11
+_SHT_PROGBITS, _SHT_SYMTAB, _SHT_RELA, _SHT_DYNSYM = 1, 2, 4, 11
 _SHF_WRITE, _SHF_ALLOC, _SHF_EXECINSTR = 1, 2, 4
 _STT_FUNC, _STT_FILE, _STT_IFUNC = 2, 4, 10
-_DT_TEXTREL, _DT_FLAGS, _DF_TEXTREL, _DT_FLAGS_1, _DF_1_PIE = 22, 30, 4, 0x6FFFFFFB, 1 << 27
 _SCANNED_AT_ONCE = 4 << 20
 
 
@@ -52,23 +51,14 @@ class LinkedFile:
         return all(section.type != _SHT_SYMTAB for section, _ in self._tables)
 
     @cached_property
-    def _dynamic(self) -> dict[int, int]:
-        tables = (self._array(x, "<u8,<u8").tolist() for x in self.elf.sections if x.type == _SHT_DYNAMIC)
-        return dict(next(tables, ()))
-
-    @cached_property
     def is_program(self) -> bool:
         """A few libraries can be run too, but those have a SONAME."""
         is_runnable = self.elf.section(".interp") is not None and not self.elf.soname
-        return not self.elf.is_shared or is_runnable or bool(self._dynamic.get(_DT_FLAGS_1, 0) & _DF_1_PIE)
+        return not self.elf.is_shared or is_runnable or self.elf.is_pie
 
     @property
     def is_static(self) -> bool:
         return self.is_program and self.elf.section(".interp") is None
-
-    @property
-    def relocates_code(self) -> bool:
-        return _DT_TEXTREL in self._dynamic or bool(self._dynamic.get(_DT_FLAGS, 0) & _DF_TEXTREL)
 
     def functions(self, symbol: str) -> list[LinkedFunction]:
         """Those of that symbol, and the copies that a compiler made of them, such as `sum.isra.0`."""

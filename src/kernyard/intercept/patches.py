@@ -42,7 +42,7 @@ class Patch(NamedTuple):
 def plan_patch(file: LinkedFile, function: LinkedFunction) -> Patch:
     """Raises UnsafePatchError."""
     start = function.address
-    if file.relocates_code:
+    if file.elf.relocates_code:
         raise UnsafePatchError("the loader relocates its code; build it with -fPIC")
     if file.elf.section(".gopclntab") or file.elf.section(".go.buildinfo"):
         raise UnsafePatchError("it is built with Go, whose runtime inspects return addresses")

@@ -9,7 +9,6 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import cache as remember
 from functools import partial
@@ -18,7 +17,7 @@ from pathlib import Path
 from kernyard.build import cache
 from kernyard.build.entries import cached, progress
 from kernyard.build.shared import BFLOAT_NAMES
-from kernyard.build.toolchain import zig_directory
+from kernyard.build.toolchain import in_parallel, zig_directory
 from kernyard.build.watched import Watched
 from kernyard.errors import BuildError
 from kernyard.targets.micro.cpus import CPUS, Cpu, toolchain_for
@@ -168,12 +167,12 @@ class DeviceLibc:
     def always(self, has_libgcc: bool) -> list[str]:
         """The core and its platform, which every image links."""
         sources = [*ALWAYS, *([SOFT_FLOAT] if self._cpu.name == "cortex-m0" and not has_libgcc else [])]
-        return _in_parallel([partial(self._own, source) for source in sources])
+        return in_parallel(self._own, sources)
 
     def copying(self) -> list[str]:
         """memcpy and its like, which every image links too."""
         in_assembly = [f"micro/memory_{self._cpu.machine}.S"] * (self._cpu.word_size == 4)
-        return _in_parallel([partial(self._own, source) for source in (MEMORY, *in_assembly)])
+        return in_parallel(self._own, [MEMORY, *in_assembly])
 
     def providers(self, names: Iterable[str]) -> list[str]:
         """Objects that should define those of the names that the library has."""
@@ -193,7 +192,7 @@ class DeviceLibc:
             elif groups:
                 jobs[groups[0]] = partial(_build_group, self._cpu, groups[0])
         with progress.get()(f"preparing the C library for {self._cpu.name}"):
-            return _in_parallel(list(jobs.values()))
+            return in_parallel(lambda job: job(), list(jobs.values()))
 
     def _own(self, source: str) -> str:
         return self._toolchain.compile_support(
@@ -203,8 +202,3 @@ class DeviceLibc:
     def _musl(self, source: str) -> str:
         flags = [*_NO_LINES, "-w", "-std=c99", "-fno-builtin", "-ffp-contract=off", *musl_flags(self._cpu)]
         return self._toolchain.compile_support(source, flags)
-
-
-def _in_parallel(jobs: list[Callable[[], str]]) -> list[str]:
-    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-        return list(pool.map(lambda job: job(), jobs))

@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
 from kernyard.build.interface import Interface
-from kernyard.build.table import Generator
+from kernyard.build.table import Generator, c_string
 from kernyard.errors import BuildError
 from kernyard.signature import extent as extents
 from kernyard.signature import rules
@@ -169,11 +169,6 @@ def _padding(type_: Type) -> list[tuple[int, int]]:
 
 
 # The tables
-
-
-def c_string(text: str) -> str:
-    safe = (chr(b) if 32 <= b < 127 and b not in b'"\\?@' else f"\\{b:03o}" for b in text.encode())
-    return f'"{"".join(safe)}"'
 
 
 def _crossing(generator: Generator, signature: Signature) -> str:

@@ -6,7 +6,6 @@ import json
 import os
 import shutil
 from collections.abc import Mapping
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -14,6 +13,7 @@ from kernyard.build import cache
 from kernyard.build.elf import read_elf
 from kernyard.build.inputs import ENCLAVE_SECTION
 from kernyard.build.shared import MAIN
+from kernyard.build.toolchain import in_parallel
 from kernyard.errors import LoadError
 from kernyard.targets.sgx import signing
 from kernyard.targets.sgx.options import EnclaveOptions
@@ -70,7 +70,8 @@ class EnclaveLinker:
         return {**details, "objects": list(objects)}
 
     def _own_objects(self, parts: Parts, is_bound: bool) -> list[str]:
-        from kernyard.targets.sgx.crossings import c_string, generate_crossings
+        from kernyard.build.table import c_string
+        from kernyard.targets.sgx.crossings import generate_crossings
 
         options, bridges = self.options, self.sdk.bridges()
         manifest = {
@@ -89,5 +90,4 @@ class EnclaveLinker:
         sources = [os.path.join(cache.NATIVE, name) for name in (*TRUSTED, *_WITH_SDK)]
         sources += [os.path.join(bridges, "boundary_t.c"), cache.store(tables.encode(), ".c")]
         flags = ["-O2", "-g0", "-DKY_STATIC_CORE", "-I", bridges]
-        with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-            return list(pool.map(lambda source: parts.toolchain.compile_support(source, flags), sources))
+        return in_parallel(lambda source: parts.toolchain.compile_support(source, flags), sources)

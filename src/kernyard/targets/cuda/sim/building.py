@@ -5,7 +5,6 @@ from __future__ import annotations
 import hashlib
 import os
 import pickle
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -16,7 +15,7 @@ from kernyard.build.pipeline import build
 from kernyard.build.processor import local_toolchain
 from kernyard.build.request import make_request
 from kernyard.build.shared import SharedLinker
-from kernyard.build.toolchain import Toolchain, native_toolchain
+from kernyard.build.toolchain import Toolchain, in_parallel, native_toolchain
 from kernyard.targets.cuda.sim.tables import TranslatedModule
 
 if TYPE_CHECKING:
@@ -69,10 +68,9 @@ def _runtime_files(module: TranslatedModule) -> list[str]:
 def image_of(module: TranslatedModule) -> Image:
     """For a sandbox on this machine."""
     toolchain, generated = local_toolchain(is_cpu_native=True), cache.store(module.code.encode(), ".c")
-    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-        jobs = [pool.submit(compile_part, toolchain, generated, "-w")]
-        jobs += [pool.submit(compile_part, toolchain, source) for source in _runtime_files(module)]
-    request = make_request([job.result() for job in jobs], signatures=os.path.join(FOLDER, "launch.h"))
+    jobs = [(generated, "-w"), *((source,) for source in _runtime_files(module))]
+    objects = in_parallel(lambda job: compile_part(toolchain, *job), jobs)
+    request = make_request(objects, signatures=os.path.join(FOLDER, "launch.h"))
     return build(request, native_toolchain(), SharedLinker())
 
 

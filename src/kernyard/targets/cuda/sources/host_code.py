@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 from collections.abc import Collection
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import Any
 
@@ -12,7 +11,7 @@ from kernyard.build import cache
 from kernyard.build.parts import make_parts, undefined_in
 from kernyard.build.request import Request
 from kernyard.build.shared import SharedLinker
-from kernyard.build.toolchain import Toolchain
+from kernyard.build.toolchain import Toolchain, in_parallel
 from kernyard.build.watched import Watched
 from kernyard.errors import LoadError, listed
 from kernyard.signature import cxx
@@ -47,8 +46,8 @@ def link_host_code(
         picked = {name for each in functions.objects for name in each.picked}
         linked = {x: _MAIN if x == MAIN.name else x if x in picked else functions.symbols[x] for x in names}
         paths = [os.path.join(_RUNTIME, name) for name in parts + ("main.c",) * (MAIN.name in names)]
-        with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:  # Python does their real work
-            runtime = list(pool.map(lambda path: toolchain.compile_support(path, ["-O0"]), paths))
+        # Python does their real work, so they need not be optimised.
+        runtime = in_parallel(lambda path: toolchain.compile_support(path, ["-O0"]), paths)
         whole = Request(
             (*(each.binary.path for each in functions.objects), *request.files, *runtime),
             header=os.path.join(_RUNTIME, "imports.h"),
