@@ -5,10 +5,10 @@ from __future__ import annotations
 import hashlib
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from kernyard.build import cache
 from kernyard.build.confine import is_code
@@ -26,9 +26,11 @@ from kernyard.captures import store
 from kernyard.captures.programs import Company, request_from_program
 from kernyard.captures.store import reading
 from kernyard.captures.stored import StoredLaunch
-from kernyard.errors import CaptureError, Error, shortened
+from kernyard.errors import BuildError, CaptureError, Error, shortened
 from kernyard.runtime.backend import Backend
 from kernyard.signature.untrusted import expect
+
+_T = TypeVar("_T")
 
 _IN_MEMORY = "in-memory-"  # starts the name of a file that was given as bytes
 _SEARCH_FLAG = re.compile(r"-I|-iquote|-isystem|-idirafter|--embed-dir|-Wa,-I|-L|-Wl,-rpath")
@@ -281,9 +283,14 @@ def root_of(launch: StoredLaunch, request: Request) -> str:
     return os.path.normpath(os.path.join(request.working_directory, os.path.relpath(".", below)))
 
 
-def without_processor(request: Request) -> Request:
-    """Without the flags that chose a processor, which may not be the one at hand."""
-    return replace(request, flags=tuple(flag for flag in request.flags if not flag.startswith("-m")))
+def built_portably(build: Callable[[Request], _T], request: Request) -> _T:
+    """If need be without the flags that chose a processor, which may not be the one at hand."""
+    try:
+        return build(request)
+    except BuildError:
+        if (flags := tuple(flag for flag in request.flags if not flag.startswith("-m"))) == request.flags:
+            raise
+        return build(replace(request, flags=flags))
 
 
 def _checked_folder(name: object) -> str:

@@ -7,20 +7,21 @@ from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
-from typing import Any, NoReturn, Self
+from typing import Any, NoReturn
 
 from kernyard.build.request import Request
-from kernyard.captures.code import request_of, without_processor
+from kernyard.captures.code import built_portably, request_of
+from kernyard.captures.loads import Loads
 from kernyard.captures.programs import Company
 from kernyard.captures.stored import StoredLaunch
-from kernyard.errors import BuildError, CaptureError, Error, LoadError
+from kernyard.errors import CaptureError, LoadError
 from kernyard.runtime.access import build_image, image_of, load_image
 from kernyard.runtime.backend import is_muted
 from kernyard.runtime.hooks import is_unwatched
 from kernyard.runtime.module import Module
 from kernyard.runtime.target import Target
 from kernyard.signature.model import Signature
-from kernyard.targets.registry import connect, isolated_spec, traits_of
+from kernyard.targets.registry import isolated_spec
 from kernyard.verdicts.judge import Case, JudgedKernel, outputs_of
 from kernyard.verdicts.second_look import RunOriginal
 
@@ -28,8 +29,8 @@ _FIRST_TIMEOUT = 600.0
 _LEAST_TIMEOUT, _SLOWEST = 10.0, 20  # for later runs: in seconds, and in times the first
 
 
-class Originals:
-    """Keeps its targets open and its modules loaded."""
+class Originals(Loads):
+    """It has targets of its own, since altered arguments may crash one and so lose its modules' state."""
 
     def __init__(
         self,
@@ -39,17 +40,9 @@ class Originals:
         setup: tuple[str, ...] = (),
     ) -> None:
         """`is_trusted` says whether captured sources are built without confinement."""
+        super().__init__()
         self._is_trusted, self._timeout = is_trusted, timeout or _FIRST_TIMEOUT
         self.company, self._setup = company or Company(), setup
-        self._opened = ExitStack()
-        self._targets: dict[object, Target] = {}
-        self._modules: dict[object, Module | Error] = {}
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self._opened.close()
 
     def request(self, launch: StoredLaunch) -> Request:
         """What builds its code. Raises CaptureError."""
@@ -80,13 +73,16 @@ class Originals:
         """
         limited: list[JudgedKernel] = []
 
+        def load() -> Module:
+            return load_own(self.target(isolated_spec(language), options), request())
+
         def run(case: Case) -> Mapping[str, Any]:
             with ExitStack() as quiet:
                 for variable in (is_muted, is_unwatched):
                     quiet.callback(variable.reset, variable.set(True))
                 if limited:
                     return outputs_of(case, limited[0].run(case))
-                module = self._module(key, request, language, options)
+                module = self.module(key, load)
                 own, start = signature_in(module, kernel), time.monotonic()
                 answer = JudgedKernel(module, own, self._timeout, is_original=True).run(case)
                 limit = min(max(_LEAST_TIMEOUT, _SLOWEST * (time.monotonic() - start)), self._timeout)
@@ -94,21 +90,6 @@ class Originals:
                 return outputs_of(case, answer)
 
         return run
-
-    def _module(
-        self, key: object, request: Callable[[], Request], language: str, options: Mapping[str, Any]
-    ) -> Module:
-        if key not in self._modules:
-            try:
-                if (place := (spec := isolated_spec(language), *options.values())) not in self._targets:
-                    target = connect(spec, **{**traits_of(spec).isolating, **options})
-                    self._targets[place] = self._opened.enter_context(target)
-                self._modules[key] = self._opened.enter_context(load_own(self._targets[place], request()))
-            except Error as error:
-                self._modules[key] = error
-        if isinstance(found := self._modules[key], Error):
-            raise found.with_traceback(None)
-        return found
 
 
 def device_of(launch: StoredLaunch) -> dict[str, Any]:
@@ -131,10 +112,5 @@ def load_own(target: Target, request: Request) -> Module:
     def missing(*_: object) -> NoReturn:
         raise CaptureError("the kernel calls a Python import, which no capture holds; give a replacement")
 
-    try:
-        image = build_image(target, request)
-    except BuildError:  # the flags may be for another processor than this target's
-        if (portable := without_processor(request)) == request:
-            raise
-        image = build_image(target, portable)
+    image = built_portably(partial(build_image, target), request)
     return load_image(target, image, dict.fromkeys(request.imports, missing))

@@ -5,14 +5,15 @@ from __future__ import annotations
 import statistics
 import sys
 from collections import deque
-from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, closing, suppress
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
+from contextlib import closing, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any, NamedTuple, Self, TypeVar, cast
+from typing import Any, NamedTuple
 
 from kernyard.build.request import LOAD_OPTIONS, Files, identifiers
 from kernyard.build.survey import survey
+from kernyard.captures.loads import Loads
 from kernyard.captures.originals import Originals, device_of, load_own, signature_in
 from kernyard.captures.programs import Company, has_thread_locals
 from kernyard.captures.stored import C, StoredLaunch
@@ -26,7 +27,7 @@ from kernyard.runtime.module import Module
 from kernyard.runtime.target import Target
 from kernyard.runtime.walking import mapped
 from kernyard.signature.model import Signature
-from kernyard.targets.registry import connect, isolated_spec, language_of, place_of, traits_of
+from kernyard.targets.registry import isolated_spec, language_of, place_of, traits_of
 from kernyard.verdicts import replacements
 from kernyard.verdicts.comparison import DEFAULT_TOLERANCE, Tolerance
 from kernyard.verdicts.fitting import pair_parameters
@@ -38,8 +39,6 @@ from kernyard.verdicts.verdict import Reason, Verdict, verdict_of_error
 from kernyard.verdicts.work_sizes import sizes_for
 
 _THREAD_LOCALS = "its program has thread-local variables, of which the sandbox sets up 4 KiB for one thread"
-
-_T = TypeVar("_T")
 
 
 @dataclass(frozen=True)
@@ -136,23 +135,15 @@ def _without_handles(outcome: Verdict | LeftOut) -> Verdict | LeftOut:
     return replace(outcome, cost=replace(outcome.cost, result=result))
 
 
-class Replayer:
-    """Keeps targets open. Launches of one module share one load of it, so its state builds up as it did."""
+class Replayer(Loads):
+    """Launches of one module share one load of it, so its state builds up as it did."""
 
     def __init__(self, settings: ReplaySettings, company: Company) -> None:
+        super().__init__()
         self._settings = settings
-        self._opened = ExitStack()
-        self._targets: dict[object, Target] = {}
-        self._made: dict[object, Any] = {}  # images and modules, or why they could not be made
-        self._originals = self._opened.enter_context(
+        self._originals = self.enter_context(
             Originals(settings.is_trusted, settings.connect_options.get("timeout"), company, settings.setup)
         )
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self._opened.close()
 
     def replay(self, launch: StoredLaunch) -> Verdict | LeftOut:
         """What the kernel or its build does wrong is a Verdict. Raises CaptureError for damage."""
@@ -170,10 +161,11 @@ class Replayer:
         return replace(outcome, message=f"{outcome.message}\n{self._why_not_itself(launch)}")
 
     def _why_not_itself(self, launch: StoredLaunch) -> str:
-        module = self._made.get((self._target(launch), self._originals.company.key(launch), False))
-        absent = image_of(module).details.get("absent") if isinstance(module, Module) else None
         parts = ["the original fails its own replay"]
-        parts += [f"its program supplied {listed(absent, 4)}, which no capture holds"] if absent else []
+        with suppress(Error):  # as when it crashed while it was loaded
+            own = None if self._settings.replacement else self._own(launch, self._target(launch), False)
+            if absent := own is not None and image_of(own).details.get("absent"):
+                parts.append(f"its program supplied {listed(absent, 4)}, which no capture holds")
         with suppress(Error):
             if "address" in launch.details and has_thread_locals(self._originals.request(launch).define):
                 parts.append(_THREAD_LOCALS)
@@ -257,10 +249,10 @@ class Replayer:
         language: str | None = launch.language
         if replacement:  # text has no suffix, and is taken to be in the language of the target
             is_text = all(isinstance(file, bytes) for file in replacement.files)
-            claimed = self._once(("language", language), partial(language_of, replacement.files, language))
+            claimed = self.once(("language", language), partial(language_of, replacement.files, language))
             language = None if is_text and claimed == C else claimed
         usual = language if language and "units" not in launch.details else launch.language
-        spec = chosen or self._once(("spec", usual), lambda: isolated_spec(usual))
+        spec = chosen or self.once(("spec", usual), lambda: isolated_spec(usual))
         traits, name = traits_of(spec), spec if isinstance(spec, str) else spec.spec
         is_bound = "units" in launch.details and traits.language != launch.language
         if is_bound or language not in (None, traits.language):
@@ -270,14 +262,7 @@ class Replayer:
             raise _LeftOutError(LeftOut(error, is_misfit=replacement is not None))
         if isinstance(spec, Target):
             return spec
-        options = {
-            **traits.isolating,
-            **self._settings.connect_options,
-            **({} if chosen else device_of(launch)),
-        }
-        if (key := (spec, options.get("prefer"))) not in self._targets:
-            self._targets[key] = self._opened.enter_context(connect(spec, **options))
-        return self._targets[key]
+        return self.target(spec, {**self._settings.connect_options, **({} if chosen else device_of(launch))})
 
     def _kernel(self, launch: StoredLaunch, is_for_timing: bool = False) -> tuple[JudgedKernel, Signature]:
         if not self._settings.replacement:  # with one, it may turn out not to be chosen
@@ -289,9 +274,9 @@ class Replayer:
             else self._own(launch, target, is_for_timing)
         )
         for name in set(self._settings.setup).difference(image_of(module).interface.setup):
-            self._once(("setup", name), partial(self._require_entry, name, launch))
+            self.once(("setup", name), partial(self._require_entry, name, launch))
         limit = self._timeout(launch, target)
-        kernel = self._once((module, launch.signature, limit), partial(self._choose, launch, module, limit))
+        kernel = self.once((module, launch.signature, limit), partial(self._choose, launch, module, limit))
         _require_complete(launch)
         return kernel
 
@@ -332,9 +317,9 @@ class Replayer:
                 request = self._originals.request(launch)
             except CaptureError as error:
                 raise _LeftOutError(LeftOut(error)) from None
-            return self._opened.enter_context(load_own(target, request))
+            return load_own(target, request)
 
-        return self._once((target, self._originals.company.key(launch), is_for_timing), load)
+        return self.module((target, self._originals.company.key(launch), is_for_timing), load)
 
     def _replacing(
         self, launch: StoredLaunch, target: Target, replacement: Replacement, is_for_timing: bool
@@ -346,22 +331,10 @@ class Replayer:
             return replacements.build_for_judging(backend_of(target), request, asked, names, launch.signature)
 
         code = launch.code_key if "units" in launch.details else None
-        image = self._once((target, launch.kernel, launch.prototype, code), build)
+        image = self.once((target, launch.kernel, launch.prototype, code), build)
         imports = replacement.options.get("imports") or {}
-        return self._once(
-            (target, image.identity, code, is_for_timing),
-            lambda: self._opened.enter_context(load_image(target, image, imports)),
-        )
-
-    def _once(self, key: object, make: Callable[[], _T]) -> _T:
-        if key not in self._made:
-            try:
-                self._made[key] = make()
-            except (BuildError, LoadError) as error:
-                self._made[key] = error
-        if isinstance(found := self._made[key], Exception):
-            raise found.with_traceback(None)
-        return cast(_T, found)
+        key = target, image.identity, code, is_for_timing
+        return self.module(key, partial(load_image, target, image, imports))
 
 
 def _require_complete(launch: StoredLaunch) -> None:

@@ -21,9 +21,9 @@ from kernyard.build.saved import is_saved
 from kernyard.build.shared import EXCEPTIONS, exception_flags, link_flags
 from kernyard.build.toolchain import SHARED_FLAGS, native_toolchain
 from kernyard.build.watched import Watched
-from kernyard.captures.code import request_of, root_of, without_processor
+from kernyard.captures.code import built_portably, request_of, root_of
 from kernyard.captures.stored import StoredLaunch
-from kernyard.errors import ArgumentError, BuildError, LoadError
+from kernyard.errors import ArgumentError, LoadError
 from kernyard.signature.model import Signature
 
 _SOURCES = (
@@ -61,12 +61,7 @@ def program_files(launch: StoredLaunch, is_trusted: bool) -> tuple[dict[str, byt
     if is_saved(request):
         raise ArgumentError(f"{launch.label} is of a saved image; capture it from its sources to export it")
     with cache.work_directory() as work:
-        try:
-            parts = _parts(request, work)
-        except BuildError:
-            if (portable := without_processor(request)) == request:
-                raise
-            parts = _parts(portable, work)
+        parts = built_portably(lambda each: _parts(each, work), request)
         own = parts.interface.signature(launch.kernel)
         assert own is not None
         if own.problem:
