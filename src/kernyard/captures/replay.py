@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import statistics
-import sys
 from collections import deque
 from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, suppress
@@ -26,7 +25,6 @@ from kernyard.runtime.kernel import checked_timeout
 from kernyard.runtime.module import Module
 from kernyard.runtime.target import Target
 from kernyard.runtime.walking import mapped
-from kernyard.signature.model import Signature
 from kernyard.targets.registry import isolated_spec, language_of, place_of, traits_of
 from kernyard.verdicts import replacements
 from kernyard.verdicts.comparison import DEFAULT_TOLERANCE, Tolerance
@@ -107,18 +105,11 @@ def replay_all(
 
     def outcomes(rest: list[int]) -> Iterator[Verdict | LeftOut]:
         with Replayer(settings, company) as replayer:
-            for number in rest:
-                try:
-                    outcome = replayer.replay(launches[number])
-                except Exception as error:  # of an import; run_forked raises it in the caller
-                    yield error  # type: ignore[misc]
-                    return
-                sys.stdout.flush()
-                yield _without_handles(outcome)
+            yield from (_without_handles(replayer.replay(launches[number])) for number in rest)
 
     while waiting:
         try:
-            with closing(run_forked(outcomes(list(waiting)))) as items:  # type: ignore[type-var]
+            with closing(run_forked(outcomes(list(waiting)))) as items:
                 for item in items:
                     yield launches[waiting.popleft()], item
         except KernelError as error:
@@ -174,12 +165,11 @@ class Replayer(Loads):
 
     def _outcome(self, launch: StoredLaunch) -> Verdict | LeftOut:
         try:
-            kernel, own = self._kernel(launch)
-            case = launch.case(own if "units" in launch.details else None)
+            kernel = self._kernel(launch)
+            case = launch.case(kernel.own if "units" in launch.details else None)
             poison(case.signature, case.arguments, 0, case.expected)
             try:
-                with calling(own.name, self._timeout(launch, kernel.module.target)):
-                    answer = kernel.run(self._resized(case, kernel), is_measured=True)
+                answer = self._run(kernel, case)
             except (ArgumentError, CaptureError) as error:  # such as an integer that is out of range
                 return LeftOut(error)
         except _LeftOutError as error:
@@ -197,11 +187,13 @@ class Replayer(Loads):
             return replace(verdict, message=f"{verdict.message}; {note}")
         return verdict
 
-    def _resized(self, case: Case, kernel: JudgedKernel) -> Case:
+    def _run(self, kernel: JudgedKernel, case: Case) -> Answer:
         """With the work sizes that the user gave in place of those that were captured."""
         given, names = self._settings.connect_options, traits_of(kernel.module.target).work_sizes
         formulas = {name: given[name] for name in names if given.get(name) is not None}
-        return case.with_options(sizes_for(formulas, case.arguments.values))
+        case = case.with_options(sizes_for(formulas, case.arguments.values))
+        with calling(kernel.own.name, kernel.timeout):
+            return kernel.run(case, is_measured=True)
 
     def _timed(self, launch: StoredLaunch, case: Case, verdict: Verdict) -> Verdict:
         """On another load of the module, so that the runs change no state that a later launch needs."""
@@ -210,12 +202,9 @@ class Replayer(Loads):
             return verdict
         times = []
         try:
-            kernel, own = self._kernel(launch, is_for_timing=True)
+            kernel = self._kernel(launch, is_for_timing=True)
             for _ in range(self._settings.repeat):
-                with calling(own.name, kernel.timeout):
-                    times.append(
-                        kernel.run(self._resized(case, kernel), is_measured=True).cost.seconds or 0.0
-                    )
+                times.append(self._run(kernel, case).cost.seconds or 0.0)
         except Error as error:
             failure = verdict_of_error(error)
             return (
@@ -264,7 +253,7 @@ class Replayer(Loads):
             return spec
         return self.target(spec, {**self._settings.connect_options, **({} if chosen else device_of(launch))})
 
-    def _kernel(self, launch: StoredLaunch, is_for_timing: bool = False) -> tuple[JudgedKernel, Signature]:
+    def _kernel(self, launch: StoredLaunch, is_for_timing: bool = False) -> JudgedKernel:
         if not self._settings.replacement:  # with one, it may turn out not to be chosen
             _require_complete(launch)
         target, replacement = self._target(launch), self._settings.replacement
@@ -291,9 +280,7 @@ class Replayer(Loads):
             f"setup: {name} is {'neither' if whose else 'not'} in {whose}the code of {launch.kernel}"
         )
 
-    def _choose(
-        self, launch: StoredLaunch, module: Module, timeout: float | None
-    ) -> tuple[JudgedKernel, Signature]:
+    def _choose(self, launch: StoredLaunch, module: Module, timeout: float | None) -> JudgedKernel:
         image, replacement = image_of(module), self._settings.replacement
         if not replacement:
             signature_in(module, launch.kernel)
@@ -309,7 +296,7 @@ class Replayer(Loads):
                 raise _LeftOutError(LeftOut(error, is_misfit=True, is_for_other_entry=True)) from None
             is_named = replacements.has_own_name(image, launch.kernel)
             raise _LeftOutError(LeftOut(error, replacement is not None, is_named)) from None
-        return JudgedKernel(module, own, timeout, not replacement), own
+        return JudgedKernel(module, own, timeout, not replacement)
 
     def _own(self, launch: StoredLaunch, target: Target, is_for_timing: bool) -> Module:
         def load() -> Module:

@@ -9,14 +9,14 @@ import sys
 import threading
 import traceback
 import warnings
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from multiprocessing import Pipe
 from multiprocessing.connection import Connection
 from typing import NamedTuple, NoReturn, TypeVar
 
-from kernyard.errors import Error, KernelCrash, KernelTimeout
+from kernyard.errors import KernelCrash, KernelTimeout
 
 Item = TypeVar("Item")
 
@@ -40,8 +40,8 @@ def calling(kernel: str, timeout: float | None) -> Iterator[None]:
         parent.send(_Calling(kernel, None))
 
 
-def run_forked(steps: Iterator[Item]) -> Iterator[Item]:
-    """The same items, or KernelCrash or KernelTimeout. `steps` must not have been started.
+def run_forked(steps: Iterator[Item]) -> Generator[Item, None, None]:
+    """The same items and exception, or KernelCrash or KernelTimeout. `steps` must not have been started.
 
     Under a debugger it runs in this process, where the breakpoints are.
     """
@@ -92,8 +92,9 @@ def _serve(steps: Iterator[object], parent: Connection) -> NoReturn:
         ending: Exception = StopIteration()
         try:
             for item in steps:
+                sys.stdout.flush()
                 parent.send(item)
-        except (Error, OSError, MemoryError) as error:
+        except Exception as error:
             error.add_note(traceback.format_exc())
             ending = error
         with suppress(OSError):

@@ -175,7 +175,7 @@ class JudgedKernel:
         self, module: Module, own: Signature, timeout: float | None, is_original: bool = False
     ) -> None:
         """The original itself always fits, though its types may be those of another machine."""
-        self.module, self._own, self.timeout, self._is_original = module, own, timeout, is_original
+        self.module, self.own, self.timeout, self._is_original = module, own, timeout, is_original
         backend, capabilities = backend_of(module.target), module.target.capabilities
         self._known = backend.launch_options
         self._margin = 0 if capabilities.survives_crash else GUARD_BYTES  # those have their own
@@ -197,11 +197,11 @@ class JudgedKernel:
         may_overshoot = self._is_original and self._surroundings >= _WIDE_SURROUNDINGS and uses_of(original)
         if not may_overshoot and SURROUNDINGS not in arguments.options:
             return 0
-        has_room = len(self._own.parameters) + len(arguments.memories) <= MAX_PARAMETERS
+        has_room = len(self.own.parameters) + len(arguments.memories) <= MAX_PARAMETERS
         # An array that is copied, to be reordered or aligned, has no surroundings.
-        if self._own.passing or original.passing:
+        if self.own.passing or original.passing:
             orders = [
-                [x.is_fortran for x in each.parameters if x.extents[1:]] for each in (self._own, original)
+                [x.is_fortran for x in each.parameters if x.extents[1:]] for each in (self.own, original)
             ]
             has_room &= orders[0] == orders[1] or not any(map(any, orders))
         views, phases = arguments.views.values(), arguments.phases
@@ -223,8 +223,8 @@ class JudgedKernel:
         given = values | zeros_for_nulls(original, values) if self._is_original else values
         nulls = frozenset(label for label, value in given.items() if value is None)
         if (form := self._forms.get(key := (texts, nulls, len(wholes), self.timeout))) is None:
-            sources = pair_parameters(original, self._own, self._is_original)
-            signature = as_original(self._own, original, sources, texts)
+            sources = pair_parameters(original, self.own, self._is_original)
+            signature = as_original(self.own, original, sources, texts)
             # A kernel need not read all that it declares, as under a factor of zero.
             sized = (
                 replace(x, extents=(0,)) if x.name in nulls and x.extents else x for x in signature.parameters
