@@ -30,9 +30,9 @@ from kernyard.verdicts import replacements
 from kernyard.verdicts.comparison import DEFAULT_TOLERANCE, Tolerance
 from kernyard.verdicts.fitting import pair_parameters
 from kernyard.verdicts.judge import Answer, Case, JudgedKernel, judge
-from kernyard.verdicts.poison import excusing, may_leave, poison
+from kernyard.verdicts.poison import poison
 from kernyard.verdicts.replacements import Replacement, make_replacement
-from kernyard.verdicts.second_look import ANOTHER_ANSWER, SETUP_HINT, look_again, strictly
+from kernyard.verdicts.second_look import ANOTHER_ANSWER, SETUP_HINT, judge_launch
 from kernyard.verdicts.verdict import Reason, Verdict, verdict_of_error
 from kernyard.verdicts.work_sizes import sizes_for
 
@@ -215,16 +215,11 @@ class Replayer(Loads):
         return replace(verdict, cost=replace(cost, seconds=statistics.median(times)), times=tuple(times))
 
     def _judge(self, launch: StoredLaunch, case: Case, answer: Answer) -> Verdict:
-        tolerance, original = self._settings.tolerance, self._originals.runner(launch)
+        tolerance = self._settings.tolerance
         if case.slack is not None and tolerance == DEFAULT_TOLERANCE:  # as a check measured it
             return judge(case, answer, tolerance)
-        verdict = judge(strictly(case := replace(case, slack=None)), answer, tolerance)
-        # The captured code may itself leave parts of a KY_OUT array, which only running it can show.
-        if not verdict.ok and case.expected and may_leave(case, unchanged := launch.unchanged()):
-            with suppress(Error):
-                case = excusing(case, original(case), unchanged)
-                verdict = judge(strictly(case), answer, tolerance)
-        return look_again(case, answer, tolerance, verdict, original)
+        original = self._originals.runner(launch)
+        return judge_launch(replace(case, slack=None), answer, tolerance, original, launch.unchanged)
 
     def _timeout(self, launch: StoredLaunch, target: Target) -> float | None:
         """The user's; else the one that the launch ran into; else the target's default."""

@@ -37,9 +37,9 @@ from kernyard.targets.registry import all_traits
 from kernyard.verdicts import replacements
 from kernyard.verdicts.comparison import Tolerance
 from kernyard.verdicts.fitting import Size, pair_in_place
-from kernyard.verdicts.judge import Case, JudgedKernel, judge, outputs_of
+from kernyard.verdicts.judge import Case, JudgedKernel, outputs_of
 from kernyard.verdicts.poison import extent_bytes, poison
-from kernyard.verdicts.second_look import look_again, strictly
+from kernyard.verdicts.second_look import judge_launch
 from kernyard.verdicts.verdict import Reason, Verdict
 from kernyard.verdicts.work_sizes import sizes_for
 
@@ -159,7 +159,7 @@ def _verify(
     case, loaded = replace(case, expected=outputs_of(case, expected)), access.loaded_of(original)
     image, language = loaded.image, loaded.session.settings.traits.language
     run = originals.runner_of(image.identity, lambda: image.request, original.name, language, {})
-    return look_again(case, answer, tolerance, judge(strictly(case), answer, tolerance), run)
+    return judge_launch(case, answer, tolerance, run)
 
 
 def _convert(from_type: Type, source: Bytes, to_type: Type, destination: Bytes, path: str) -> None:

@@ -267,6 +267,11 @@ def compare_outputs(case: Case, actual: Mapping[str, Any], tolerance: Tolerance)
     return comparisons
 
 
+def differences(case: Case, actual: Mapping[str, Any], tolerance: Tolerance) -> list[Difference]:
+    """Only of the outputs that differ."""
+    return [each for each in compare_outputs(case, actual, tolerance) if each.count]
+
+
 def judge(case: Case, answer: Answer, tolerance: Tolerance) -> Verdict:
     """Of a kernel that has returned."""
     before, after = case.before.outputs, sides_of(case.signature, answer.values, answer.cost.result)

@@ -11,8 +11,10 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from kernyard.errors import ArgumentError, Error, KernelError
-from kernyard.verdicts.comparison import DEFAULT_TOLERANCE, Tolerance, is_float, members
-from kernyard.verdicts.judge import Answer, Case, compare_outputs, judge
+from kernyard.verdicts.comparison import DEFAULT_TOLERANCE, Tolerance, is_float
+from kernyard.verdicts.judge import Answer, Case, differences, judge
+from kernyard.verdicts.numbers import arrays_of
+from kernyard.verdicts.poison import excusing, may_leave
 from kernyard.verdicts.sensitivity import measure
 from kernyard.verdicts.verdict import Reason, Verdict
 
@@ -22,12 +24,13 @@ RunOriginal: TypeAlias = Callable[[Case], Mapping[str, Any]]
 SETUP_HINT = "if it needs a state that another entry sets up, name that with --setup NAME (setup=)"
 ANOTHER_ANSWER = "it gives another answer on its own, as if it needed a state that the launch does not hold"
 
+_DOUBTFUL = (Reason.WRONG, Reason.LEFT_OUTPUT_UNWRITTEN)  # which rounding may explain
+
 
 def strictly(case: Case) -> Case:
     """No element is then allowed more than its `rtol`, unless the user has said otherwise."""
-    arrays = ((path, x) for path, x in (case.expected or {}).items() if isinstance(x, np.ndarray))
-    parts = (part for pair in arrays for part in members(*pair))
-    return replace(case, slack={path: np.zeros(x.size, np.uint16) for path, x in parts})
+    arrays = arrays_of(case.expected or {})
+    return replace(case, slack={path: np.zeros(x.size, np.uint16) for path, x in arrays.items()})
 
 
 def with_slack(case: Case, run: RunOriginal, tolerance: Tolerance) -> Case:
@@ -43,7 +46,7 @@ def with_slack(case: Case, run: RunOriginal, tolerance: Tolerance) -> Case:
     if (measured := measure(case, attempt, tolerance, outputs)) is None:
         raise KernelError(ANOTHER_ANSWER)
     # A state that builds up from call to call would have passed for sensitivity.
-    if any(x.count for x in compare_outputs(strictly(replace(case, expected=outputs)), run(case), tolerance)):
+    if differences(strictly(replace(case, expected=outputs)), run(case), tolerance):
         raise KernelError("it answers the same launch in two ways")
     return measured
 
@@ -52,14 +55,22 @@ def why_fixed(error: Error) -> str:
     return f"the tolerance was a fixed one, since the original cannot be tried: {str(error).splitlines()[0]}"
 
 
-def look_again(case: Case, answer: Answer, tolerance: Tolerance, first: Verdict, run: RunOriginal) -> Verdict:
-    """`first` is the verdict on the case, taken strictly."""
-    doubted = [x for x in first.comparisons if x.count and tolerance.of(x.name) == DEFAULT_TOLERANCE]
-    if (
-        first.reason not in (Reason.WRONG, Reason.LEFT_OUTPUT_UNWRITTEN)
-        or not doubted
-        or not _has_floats(case)
-    ):
+def judge_launch(
+    case: Case,
+    answer: Answer,
+    tolerance: Tolerance,
+    run: RunOriginal,
+    unchanged: Callable[[], Mapping[str, int]] | None = None,
+) -> Verdict:
+    """`unchanged` is given where the outputs to expect are a capture's; see `excusing`."""
+    first = judge(strictly(case), answer, tolerance)
+    # The captured code may itself leave parts of a KY_OUT array, which only running it can show.
+    if not first.ok and unchanged and case.expected and may_leave(case, counts := unchanged()):
+        with suppress(Error):
+            case = excusing(case, run(case), counts)
+            first = judge(strictly(case), answer, tolerance)
+    is_doubted = any(tolerance.of(name) == DEFAULT_TOLERANCE for name in first.differences)
+    if first.reason not in _DOUBTFUL or not is_doubted or not _has_floats(case):
         return first
     try:
         return judge(with_slack(case, run, tolerance), answer, tolerance)
@@ -70,7 +81,4 @@ def look_again(case: Case, answer: Answer, tolerance: Tolerance, first: Verdict,
 
 
 def _has_floats(case: Case) -> bool:
-    arrays = (
-        x for side in (*case.before, case.expected or {}) for x in side.values() if isinstance(x, np.ndarray)
-    )
-    return any(is_float(part) for array in arrays for _, part in members("", array))
+    return any(is_float(x) for side in (*case.before, case.expected or {}) for x in arrays_of(side).values())

@@ -34,7 +34,7 @@ from kernyard.verdicts.comparison import (
     is_like,
     slack_of,
 )
-from kernyard.verdicts.judge import Case, compare_outputs
+from kernyard.verdicts.judge import Case, differences
 from kernyard.verdicts.numbers import (
     altered,
     arrays_of,
@@ -93,10 +93,7 @@ def measure(
         return None
     with np.errstate(all="ignore"):
         case = replace(case, slack=_Experiment(case, original, outputs).slack(tolerance, like or {}))
-    is_repeated = outputs is case.expected or not any(
-        x.count for x in compare_outputs(case, outputs, tolerance)
-    )
-    return case if is_repeated else None
+    return case if outputs is case.expected or not differences(case, outputs, tolerance) else None
 
 
 def usual_sizes(case: Case) -> dict[str, float]:

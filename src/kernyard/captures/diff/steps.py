@@ -29,10 +29,17 @@ from kernyard.verdicts.comparison import (
     is_like,
     same_elements,
 )
-from kernyard.verdicts.judge import Answer, Case, compare_outputs, judge, outputs_of, verdict_of_findings
+from kernyard.verdicts.judge import (
+    Answer,
+    Case,
+    compare_outputs,
+    differences,
+    outputs_of,
+    verdict_of_findings,
+)
 from kernyard.verdicts.numbers import arrays_of, flat_of, magnitudes, sampled, wide
 from kernyard.verdicts.poison import excusing, poison
-from kernyard.verdicts.second_look import ANOTHER_ANSWER, RunOriginal, look_again, strictly, why_fixed
+from kernyard.verdicts.second_look import ANOTHER_ANSWER, RunOriginal, judge_launch, strictly, why_fixed
 from kernyard.verdicts.verdict import Verdict
 
 Contents: TypeAlias = tuple[np.dtype[Any], int, bytes]  # an array's dtype, size and hash
@@ -116,7 +123,7 @@ class Steps:
             for each in (own, case):
                 poison(each.signature, each.arguments, 0)
             again = run(own)
-            if any(x.count for x in compare_outputs(excusing(own, again, {}), again, self.tolerance)):
+            if differences(excusing(own, again, {}), again, self.tolerance):
                 raise KernelError(ANOTHER_ANSWER)
             expected = run(case)
         except Error as error:
@@ -128,7 +135,7 @@ class Steps:
             if excused is not outputs[path]:
                 outputs[path][...] = excused
         case = replace(case, expected={path: expected.get(path) for path in captured})
-        return look_again(case, answer, self.tolerance, judge(strictly(case), answer, self.tolerance), run)
+        return judge_launch(case, answer, self.tolerance, run)
 
 
 def deviations(
