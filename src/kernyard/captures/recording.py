@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import os
 import sys
 import threading
@@ -23,11 +22,11 @@ from kernyard.captures.launchfile import AFTER, BEFORE
 from kernyard.captures.live import LiveValues
 from kernyard.captures.matcher import Launches
 from kernyard.captures.store import Limits
-from kernyard.captures.values import encode_dtype, encode_value
+from kernyard.captures.values import encode_value, encode_values
 from kernyard.captures.watch import Watch, notify, was_swapped
+from kernyard.captures.writing import write_launch
 from kernyard.errors import Error, KernelTimeout, shortened
 from kernyard.runtime import access
-from kernyard.runtime.arguments import View
 from kernyard.runtime.backend import FLOAT_MODE, Cost
 from kernyard.runtime.binder import Binding
 from kernyard.runtime.kernel import Kernel
@@ -176,7 +175,11 @@ class _Pending:
             else values.before.values[label]
             for label, p in pairs
         }
-        self.record: dict[str, Any] = {"inputs": _encoded(inputs), "outputs": {}, "incomplete": values.gaps}
+        self.record: dict[str, Any] = {
+            "inputs": encode_values(inputs),
+            "outputs": {},
+            "incomplete": values.gaps,
+        }
 
     def _cut(self, label: str, size: int | None) -> None:
         view = self._views[label]
@@ -188,8 +191,8 @@ class _Pending:
         return replace(self._views[path], offset=0).on(contents.ravel("K").view(np.uint8))
 
     def start(self, writer: _native.LaunchWriter) -> None:
-        self._writer, memories = writer, self._values.before.memories
-        arrays = {path: view.on(memories[view.memory]) for path, view in self._views.items()}
+        self._writer = writer
+        arrays = {path: self._values.before.array(view) for path, view in self._views.items()}
         self._earlier = {label: arrays[label].copy("K") for label in self._outs}
         self._write({BEFORE + path: arrays[path] for path in self._read}, is_finished=False)
 
@@ -214,35 +217,14 @@ class _Pending:
                 self._cut(label, one)
                 arrays[label], is_same = self._held(label, arrays[label]), is_same[:1]
             record["unchanged"][label] = int(np.count_nonzero(is_same))
-        record |= {"outputs": _encoded(outputs), "result": encode_value(result, RESULT)}
+        record |= {"outputs": encode_values(outputs), "result": encode_value(result, RESULT)}
         record["details"] |= {"is_swapped": True} if was_swapped.get() else {}
         record["nanoseconds"] = round((cost.seconds or 0) * 1e9)
         return self._write({AFTER + path: array for path, array in arrays.items()}, is_finished=True)
 
     def _write(self, arrays: dict[str, NDArray[Any]], is_finished: bool) -> int:
         phases = self._values.before.phases
-        self.record["arrays"] = {
-            path: described(view, phases[view.memory]) for path, view in self._views.items()
-        }
-        text = json.dumps(self.record, separators=(",", ":"), default=int)  # NumPy's integers
-        tensors = tuple(
-            (name, str(encode_dtype(x.dtype)), x if x.flags.c_contiguous else x.T)
-            for name, x in arrays.items()
-        )
-        return self._writer.write(text, tensors, is_finished)
-
-
-def _encoded(values: dict[str, Any]) -> dict[str, Any]:
-    return {label: encode_value(value, label) for label, value in values.items()}
-
-
-def described(view: View, phase: int) -> dict[str, Any]:
-    form = {
-        "dtype": encode_dtype(view.dtype),
-        "shape": view.shape,
-        **({"order": "F"} if view.is_fortran else {}),
-    }
-    return {**form, "memory": view.memory, "address": phase + view.offset}
+        return write_launch(self._writer, self.record, self._views, phases, arrays, is_finished)
 
 
 def _blank(place: Location, value: Any) -> Any:

@@ -95,6 +95,10 @@ def encode_value(value: Any, path: str) -> Any:
     return value
 
 
+def encode_values(values: Mapping[str, Any]) -> dict[str, Any]:
+    return {label: encode_value(value, label) for label, value in values.items()}
+
+
 def decode_value(data: Any, arrays: Mapping[str, Any], depth: int = 0) -> Any:
     """`arrays` has what stands for each array of the launch."""
     _check_depth(depth)

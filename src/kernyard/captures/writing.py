@@ -1,21 +1,22 @@
-"""Writes a launch that a check made up into a capture, with the outputs to expect and their tolerance."""
+"""Writes launch files: for `capture`, and for a check's cases, with their outputs and their tolerance."""
 
 from __future__ import annotations
 
 import json
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from kernyard import _native
 from kernyard.captures import store
 from kernyard.captures.launchfile import AFTER, BEFORE, LaunchFile
-from kernyard.captures.recording import described
 from kernyard.captures.stored import StoredLaunch
-from kernyard.captures.values import encode_dtype, encode_value
+from kernyard.captures.values import encode_dtype, encode_value, encode_values
+from kernyard.runtime.arguments import View
 from kernyard.runtime.backend import FLOAT_MODE
 from kernyard.runtime.scalars import dtype_of
 from kernyard.runtime.walking import RESULT, Location, mapped
@@ -32,6 +33,30 @@ def record_for(
     return {**facts, "files": files, "details": {**encode_signature(signature), **details}}
 
 
+def write_launch(
+    writer: _native.LaunchWriter,
+    record: Mapping[str, Any],
+    views: Mapping[str, View],
+    phases: Sequence[int],
+    arrays: Mapping[str, NDArray[Any]],
+    is_finished: bool = True,
+) -> int:
+    """Writes the record with these views, and adds the arrays by tensor's name. Returns the file's size."""
+    described = {path: _described(view, phases[view.memory]) for path, view in views.items()}
+    text = json.dumps({**record, "arrays": described}, separators=(",", ":"), default=int)  # NumPy's integers
+    tensors = []
+    for name, array in arrays.items():
+        as_in_memory = array.T if views[name.partition("/")[2]].is_fortran else array
+        tensors.append((name, str(encode_dtype(array.dtype)), np.asarray(as_in_memory, order="C")))
+    return writer.write(text, tuple(tensors), is_finished)
+
+
+def _described(view: View, phase: int) -> dict[str, Any]:
+    form = {"dtype": encode_dtype(view.dtype), "shape": view.shape}
+    order = {"order": "F"} if view.is_fortran else {}
+    return {**form, **order, "memory": view.memory, "address": phase + view.offset}
+
+
 def record_like(directory: str, launch: StoredLaunch) -> dict[str, Any]:
     """For launches that are like one of another capture, whose code is copied. Raises OSError."""
     for file in launch.files:
@@ -45,7 +70,6 @@ def write_case(directory: str, record: Mapping[str, Any], case: Case, number: in
     arguments, expected = case.arguments, case.expected or {}
     views, written = arguments.views, out_arrays(case.signature, arguments)
     typed = mapped(arguments.values, _typed, Location(type=case.signature))
-    inputs = {label: encode_value(typed[label], label) for label in case.signature.labels}
     outputs = _tree({path: views.get(path, value) for path, value in expected.items()})
     options = dict(arguments.options)
     slack = {path: store.store_file(directory, codes.tobytes()) for path, codes in (case.slack or {}).items()}
@@ -58,25 +82,16 @@ def write_case(directory: str, record: Mapping[str, Any], case: Case, number: in
         "incomplete": [],
         "float_mode": options.pop(FLOAT_MODE, 0),
         "details": {**record["details"], "options": options, "slack": None if case.slack is None else slack},
-        "inputs": inputs,
+        "inputs": encode_values({label: typed[label] for label in case.signature.labels}),
         "result": encode_value(outputs.pop(RESULT, None), RESULT),
-        "outputs": {label: encode_value(value, label) for label, value in outputs.items()},
-        "arrays": {path: described(view, arguments.phases[view.memory]) for path, view in views.items()},
+        "outputs": encode_values(outputs),
     }
-    arrays = {
-        BEFORE + path: x.on(arguments.memories[x.memory]) for path, x in views.items() if path not in written
-    }
+    arrays = {BEFORE + path: arguments.array(view) for path, view in views.items() if path not in written}
     arrays |= {AFTER + path: expected[path] for path in views if path in expected}
-    tensors = tuple(
-        (
-            name,
-            str(encode_dtype(x.dtype)),
-            np.asarray(x.T if views[name.partition("/")[2]].is_fortran else x, order="C"),
-        )
-        for name, x in arrays.items()
+    write_launch(
+        _native.LaunchWriter(os.fsencode(directory), number), record, views, arguments.phases, arrays
     )
     folder = os.path.join(directory, store.LAUNCHES)
-    _native.LaunchWriter(os.fsencode(directory), number).write(json.dumps(record, default=int), tensors, True)
     return next(os.path.join(folder, x) for x in os.listdir(folder) if re.match(f"0*{number}-", x))
 
 

@@ -109,12 +109,15 @@ class Arguments:
     def nbytes(self) -> int:
         return sum(memory.size for memory in self.memories)
 
+    def array(self, view: View) -> NDArray[Any]:
+        return view.on(self.memories[view.memory])
+
     def resolved(self) -> dict[str, Any]:
         """Values to call a kernel with. Each View is an array on these memories, and all else is a copy."""
 
         def resolve(value: Any) -> Any:
             if isinstance(value, View):
-                return value.on(self.memories[value.memory])
+                return self.array(value)
             return value.copy() if isinstance(value, np.ndarray) else value
 
         return each_changed(self.values, resolve)
