@@ -18,7 +18,7 @@ from kernyard.runtime.kernel import Kernel
 from kernyard.runtime.overlaps import overlapping
 from kernyard.runtime.scalars import decode_scalar, dtype_of, encode_scalar
 from kernyard.runtime.structs import Struct
-from kernyard.runtime.walking import RESULT, Location, leaves, mapped, walk
+from kernyard.runtime.walking import RESULT, Location, is_within, leaves, mapped, walk
 from kernyard.signature.model import PointerType, Scalar, Signature, StructType, Type
 
 
@@ -28,12 +28,7 @@ class LiveValues:
     def __init__(self, kernel: Kernel, given: Mapping[str, Any]) -> None:
         signature = signature_of(kernel)
         self._kernel, self._signature, self._given = kernel, signature, given
-        self._ranks = {
-            label: len(p.extents) for label, p in zip(signature.labels, signature.parameters, strict=True)
-        }
-        self._by_columns = [
-            x for x, p in zip(signature.labels, signature.parameters, strict=True) if p.is_fortran
-        ]
+        self._parameters = dict(zip(signature.labels, signature.parameters, strict=True))
         self._sources: dict[str, Any] = {}  # what the caller passed for each array, by path
         self._contents: dict[object, NDArray[Any]] = {}
         self._viewed: list[NDArray[Any]] = []  # a tensor may give a copy, whose address must stay its own
@@ -64,11 +59,11 @@ class LiveValues:
         given = as_array(source, path)
         assert given is not None
         self._viewed.append(given)
-        # A member is reordered when it is bound again. Only `a[m][n]` takes a strided matrix.
-        rank = self._ranks.get(path, 0 if given.flags.forc else 2)
-        data = (
-            lay_out(given.T, rank, 1, path).T if path in self._by_columns else lay_out(given, rank, 1, path)
-        )
+        if parameter := self._parameters.get(path):
+            rank, is_by_columns = len(parameter.extents), parameter.is_fortran
+        else:  # A member is reordered when it is bound again. Only `a[m][n]` takes a strided matrix.
+            rank, is_by_columns = 0 if given.flags.forc else 2, False
+        data = lay_out(given.T, rank, 1, path).T if is_by_columns else lay_out(given, rank, 1, path)
         data = self._contents.setdefault(
             (address_of(given), given.shape, given.strides, data.strides, data.dtype), data
         )
@@ -140,8 +135,7 @@ class LiveValues:
             return self._gap(path, "is a struct behind a void pointer")
         key = address_on_target(value) if isinstance(value, Struct) else id(value)
         first, was_written = self._structs.setdefault((key, id(type_.to)), (path, not type_.const))
-        is_cycle = path.startswith((f"{first}.", f"{first}["))
-        if first != path and (is_cycle or was_written or not type_.const):
+        if first != path and (is_within(path, first) or was_written or not type_.const):
             return self._gap(path, f"is the same struct as {first}, which a capture keeps only for arrays")
         return self._members(type_.to, value)
 

@@ -19,6 +19,11 @@ def path_of(whole: str, key: str | int) -> str:
     return f"{whole}[{key}]" if isinstance(key, int) else f"{whole}.{key}" if whole else key
 
 
+def is_within(path: str, whole: str) -> bool:
+    """Whether it is that value's path, or that of a part of it."""
+    return path == whole or path.startswith((f"{whole}.", f"{whole}["))
+
+
 class Location(NamedTuple):
     """Where a value lies. A walk over a launch's values starts at `Location(type=signature)`."""
 

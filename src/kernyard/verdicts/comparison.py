@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from kernyard import _native
 from kernyard.errors import ArgumentError, shortened
 from kernyard.runtime.handles import bytes_of
+from kernyard.runtime.walking import is_within, path_of
 
 _DEFAULT = -1.0
 _MAP_ROWS, _MAP_COLUMNS = 64, 64
@@ -61,7 +62,7 @@ class Tolerance:
     def require_outputs(self, paths: Collection[str]) -> None:
         for name, given in (("rtol", self.rtol), ("atol", self.atol)):
             for named in _by_output(given).keys() - {OTHERS}:
-                if not any(_is_within(path, named) for path in paths):
+                if not any(is_within(path, named) for path in paths):
                     raise ArgumentError(f"{name} names {named}, but the outputs are {', '.join(paths)}")
 
     @property
@@ -75,13 +76,9 @@ def _by_output(given: Any) -> Mapping[str, Any]:
     return {} if given is None else given if isinstance(given, Mapping) else {OTHERS: given}
 
 
-def _is_within(path: str, whole: str) -> bool:
-    return path == whole or path.startswith((f"{whole}.", f"{whole}["))
-
-
 def _named(given: Any, path: str, otherwise: Any) -> Any:
     """The name of a struct stands for its members, unless they have their own."""
-    wholes = [whole for whole in _by_output(given) if _is_within(path, whole)]
+    wholes = [whole for whole in _by_output(given) if is_within(path, whole)]
     return given[max(wholes, key=len)] if wholes else otherwise
 
 
@@ -209,7 +206,7 @@ def members(path: str, array: NDArray[Any]) -> Iterator[tuple[str, NDArray[Any]]
     if not array.dtype.names:
         yield path, array
     for member in array.dtype.names or ():
-        yield from members(f"{path}.{member}", array[member])
+        yield from members(path_of(path, member), array[member])
 
 
 def slack_of(allowed: NDArray[np.float64]) -> Slack:

@@ -97,7 +97,7 @@ def altered(
 
     def alter(place: Location, value: Any) -> Any:
         if isinstance(value, View):
-            array = value.on(copy.memories[value.memory])
+            array = copy.array(value)
         elif isinstance(value, np.ndarray) or _is_one_float(value):
             array = np.array(value)
         else:

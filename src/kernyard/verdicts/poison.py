@@ -58,8 +58,8 @@ def _poisonable(signature: Signature, arguments: Arguments) -> Iterator[tuple[st
         yield from ((label, arrays[label], outside(arguments, spared, label)) for label in read)
     if not (labels := out_arrays(signature, arguments)):
         return
-    values, is_alone = arguments.resolved(), len(arguments.views) == len(arguments.memories)
-    shared = {} if is_alone else arguments.shared_with(arguments.views.keys() - set(labels))
+    values = arguments.resolved()
+    shared = arguments.shared_with(arguments.views.keys() - set(labels))
     for label in labels:
         array, size = values[label], extent_bytes(signature, values, label)
         mask: Any = ~shared[label] if label in shared else np.True_
@@ -85,8 +85,7 @@ def poison(
             )
     touched = masks_of(signature, arguments, "touched")
     for place, label in enumerate(touched):  # each has its own, or one gap could be copied to another unseen
-        view = arguments.views[label]
-        array = view.on(arguments.memories[view.memory])
+        array = arguments.array(arguments.views[label])
         if not touched[label].all():
             array.view(np.uint8)[:: array.itemsize][outside(arguments, touched, label)] = place
 

@@ -110,8 +110,7 @@ def zeros_for_nulls(signature: Signature, values: Mapping[str, Any]) -> dict[str
 
 def outside(arguments: Arguments, masks: Mapping[str, Mask], label: str) -> Mask:
     """The elements that are neither in the array's own mask, nor in what another array has of that memory."""
-    is_alone = len(arguments.views) == len(arguments.memories)
-    shared = {} if is_alone else arguments.shared_with(arguments.views.keys() - {label}, masks)
+    shared = arguments.shared_with(arguments.views.keys() - {label}, masks)
     return ~(masks[label] | shared[label]) if label in shared else ~masks[label]
 
 
@@ -119,8 +118,7 @@ def written_gaps(signature: Signature, arguments: Arguments, after: Mapping[str,
     """For each array between whose elements the kernel wrote: the first such place, as `c[7]`."""
     touched = masks_of(signature, arguments, "touched")
     for label in (label for label, mask in touched.items() if not mask.all()):
-        view = arguments.views[label]
-        if is_like(after.get(label), was := view.on(arguments.memories[view.memory])):
+        if is_like(after.get(label), was := arguments.array(arguments.views[label])):
             is_written = outside(arguments, touched, label) & ~same_elements(was, after[label])
             yield from [f"{label}[{is_written.argmax()}]"] if is_written.any() else []
 

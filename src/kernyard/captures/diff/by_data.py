@@ -119,7 +119,7 @@ class _Search:
                 arguments = case.arguments.copy()
                 for name, datum in self._a.reads[place].items():
                     view = arguments.views[name]
-                    view.on(arguments.memories[view.memory])[...] = known[datum].reshape(view.shape)
+                    arguments.array(view)[...] = known[datum].reshape(view.shape)
                 outputs = run_part(replace(case, arguments=arguments))
                 known = {datum: outputs[name] for name, datum in self._a.writes[place].items()} | known
             return {path: known[last].reshape(output.shape)}

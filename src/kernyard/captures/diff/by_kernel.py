@@ -188,7 +188,7 @@ class _Pair:
         if (view := self._own.arguments.views.get(path)) is None:
             return True
         altered = replace(self._own, arguments=self._own.arguments.copy())
-        view.on(altered.arguments.memories[view.memory])[...] = self._theirs.before.outputs[path]
+        altered.arguments.array(view)[...] = self._theirs.before.outputs[path]
         run = self._steps.originals.runner(self.a)
         try:
             own, outputs = replace(self._own, expected=run(self._own)), run(altered)
