@@ -84,6 +84,12 @@ def test_each_language_stands_in_for_the_other(folder):
         pass
 
 
+def test_a_replay_picks_the_overload_that_fits_as_a_swap_does(folder, tmp_path):
+    with ky.capture(tmp_path / "capture"):
+        ky.load(folder / "right.c").scale(a=2, x=X)
+    assert ky.read_capture(tmp_path / "capture")[0].replay("sandbox", folder / "scale.cpp").ok
+
+
 def test_each_language_grades_the_other(folder, kernyard, monkeypatch):
     monkeypatch.chdir(folder)
     words = "scale.cpp", f"scale.cpp:{NAME}", "--against", "right.c", "--sweep", "n=4,7", "--json"

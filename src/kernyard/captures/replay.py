@@ -277,15 +277,13 @@ class Replayer(Loads):
 
     def _choose(self, launch: StoredLaunch, module: Module, timeout: float | None) -> JudgedKernel:
         image, replacement = image_of(module), self._settings.replacement
+        asked = replacement.name if replacement else None
         if not replacement:
             signature_in(module, launch.kernel)
         try:
-            own = replacements.choose_replacement(
-                image, replacement.name if replacement else None, launch.kernel
-            )
+            own = replacements.choose_overload(image, asked, launch.signature)
             pair_parameters(launch.signature, own, is_same_code=not replacement)
         except ArgumentError as error:
-            asked = replacement.name if replacement else None
             if replacement and (other := replacements.other_entry_for(image, asked, launch.kernel)):
                 error = ArgumentError(f"{replacements.FOR_OTHER_ENTRY} {other}\n{error}")
                 raise _LeftOutError(LeftOut(error, is_misfit=True, is_for_other_entry=True)) from None

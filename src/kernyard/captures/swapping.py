@@ -16,7 +16,6 @@ from typing import Any
 import numpy as np
 
 from kernyard._native import RawLaunch
-from kernyard.build.image import Image
 from kernyard.build.request import Files
 from kernyard.captures.live import LiveValues
 from kernyard.captures.matcher import Launches
@@ -80,7 +79,7 @@ class _Swapper:
                 image = replacements.build_replacement(
                     backend, wanted.request(), wanted.name, {old.name: old}
                 )
-                new = replacements.choose_replacement(image, wanted.name, old.name, _like(image, old))
+                new = replacements.choose_overload(image, wanted.name, old)
                 pair_in_place(old, new)
                 if (key := (target, image.identity)) not in self.modules:
                     self.modules[key] = access.load_image(target, image, wanted.options.get("imports") or {})
@@ -121,11 +120,6 @@ class _Swapper:
             return access.run_launch(stand_in, launch, binding.marshal.holders, finish)
         finally:
             binding.marshal.holders.clear()
-
-
-def _like(image: Image, original: Signature) -> Signature | None:
-    """Among overloads of its name, the one that fits is meant."""
-    return original if replacements.has_own_name(image, original.name) else None
 
 
 def _verify(

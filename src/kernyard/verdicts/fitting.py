@@ -73,18 +73,18 @@ def _are_transposed(old: Parameter, new: Parameter) -> bool:
 
 def pair_in_place(original: Signature, replacement: Signature) -> list[int | Size]:
     """As pair_parameters, for a replacement that gets the original's memory as it lies."""
-    if not _has_views(original) and not _has_views(replacement):
-        require_match(original, replacement)
-        return list(range(len(replacement.parameters)))
-    sources = _pair_views(original, replacement)
+    sources = _pair_declared(original, replacement)
     for new, source in zip(replacement.parameters, sources, strict=True):
         if isinstance(source, int):
             _require_order(original, replacement, original.parameters[source], new)
     return sources
 
 
-def _has_views(signature: Signature) -> bool:
-    return any(passing.size for passing in signature.passing)
+def _pair_declared(original: Signature, replacement: Signature) -> list[int | Size]:
+    if any(passing.size for passing in (*original.passing, *replacement.passing)):
+        return _pair_views(original, replacement)
+    require_match(original, replacement)
+    return list(range(len(replacement.parameters)))
 
 
 def _pair_views(original: Signature, replacement: Signature) -> list[int | Size]:
@@ -140,8 +140,7 @@ def pair_parameters(
     if not is_packed(original):
         if is_same_code and len(everything) == count:
             return list(range(count))
-        has_views = _has_views(original) or _has_views(replacement)
-        return (_pair_views if has_views else pair_in_place)(original, replacement)
+        return _pair_declared(original, replacement)
     others = [i for i in everything if not _is_size(replacement, i)]
     for places in (list(everything)[:count], others):
         pairs = list(zip(places, original.parameters, strict=False))

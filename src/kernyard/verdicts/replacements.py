@@ -18,9 +18,7 @@ from kernyard.signature import cxx, tvm
 from kernyard.signature.blas.declarations import signatures_of
 from kernyard.signature.blas.routines import entries_of, entry_of
 from kernyard.signature.encoding import dump_signatures
-from kernyard.signature.model import (
-    Signature,
-)
+from kernyard.signature.model import Signature
 from kernyard.signature.rules import STRING, pointer_rules
 from kernyard.verdicts.fitting import as_original, fits, is_packed, is_pointer, pair_parameters
 
@@ -122,6 +120,12 @@ def choose_replacement(
         hint = f", or say with {label}:{name} that it has that of {original}" if is_unnamed else ""
         raise ArgumentError(f"{name} of {label} cannot be called: {signature.problem}{hint}")
     return signature
+
+
+def choose_overload(image: Image, asked: str | None, original: Signature) -> Signature:
+    """From a file that may be meant for other kernels: only among those of one name does the fit decide."""
+    is_named = _all_named(image.interface.names, asked, original.name)
+    return choose_replacement(image, asked, original.name, original if is_named else None)
 
 
 def other_entry_for(image: Image, asked: str | None, symbol: str) -> str | None:
