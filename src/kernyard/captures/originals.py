@@ -94,7 +94,7 @@ class Originals(Loads):
 
 def device_of(launch: StoredLaunch) -> dict[str, Any]:
     """The options of `connect` that ask for a device like the one that ran it."""
-    return {"prefer": launch.device} if "units" in launch.details else {}
+    return {"prefer": launch.device} if launch.is_of_driver else {}
 
 
 def signature_in(module: Module, kernel: str) -> Signature:

@@ -153,10 +153,10 @@ class Replayer(Loads):
 
     def _why_not_itself(self, launch: StoredLaunch) -> str:
         parts = ["the original fails its own replay"]
-        with suppress(Error):  # as when it crashed while it was loaded
-            own = None if self._settings.replacement else self._own(launch, self._target(launch), False)
-            if absent := own is not None and image_of(own).details.get("absent"):
-                parts.append(f"its program supplied {listed(absent, 4)}, which no capture holds")
+        if not self._settings.replacement:
+            with suppress(Error):  # it may have crashed as it was loaded
+                if absent := image_of(self._own(launch, self._target(launch), False)).details.get("absent"):
+                    parts.append(f"its program supplied {listed(absent, 4)}, which no capture holds")
         with suppress(Error):
             if "address" in launch.details and has_thread_locals(self._originals.request(launch).define):
                 parts.append(_THREAD_LOCALS)
@@ -166,7 +166,7 @@ class Replayer(Loads):
     def _outcome(self, launch: StoredLaunch) -> Verdict | LeftOut:
         try:
             kernel = self._kernel(launch)
-            case = launch.case(kernel.own if "units" in launch.details else None)
+            case = launch.case(kernel.own if launch.is_of_driver else None)
             poison(case.signature, case.arguments, 0, case.expected)
             try:
                 answer = self._run(kernel, case)
@@ -235,10 +235,10 @@ class Replayer(Loads):
             is_text = all(isinstance(file, bytes) for file in replacement.files)
             claimed = self.once(("language", language), partial(language_of, replacement.files, language))
             language = None if is_text and claimed == C else claimed
-        usual = language if language and "units" not in launch.details else launch.language
+        usual = language if language and not launch.is_of_driver else launch.language
         spec = chosen or self.once(("spec", usual), lambda: isolated_spec(usual))
         traits, name = traits_of(spec), spec if isinstance(spec, str) else spec.spec
-        is_bound = "units" in launch.details and traits.language != launch.language
+        is_bound = launch.is_of_driver and traits.language != launch.language
         if is_bound or language not in (None, traits.language):
             wanted = launch.language if is_bound else language
             code = replacement.request().label if replacement and not is_bound else launch.kernel
@@ -310,7 +310,7 @@ class Replayer(Loads):
             asked, names = replacement.name, [launch.kernel]
             return replacements.build_for_judging(backend_of(target), request, asked, names, launch.signature)
 
-        code = launch.code_key if "units" in launch.details else None
+        code = launch.code_key if launch.is_of_driver else None
         image = self.once((target, launch.kernel, launch.prototype, code), build)
         imports = replacement.options.get("imports") or {}
         key = target, image.identity, code, is_for_timing

@@ -240,6 +240,12 @@ def read_file(directory: str, digest: str) -> bytes:
     return data
 
 
+def checked_hash(given: object) -> str:
+    if not HASH.fullmatch(digest := expect(given, str, "a hash")):
+        raise ValueError(f"the hash {digest[:80]!r} points outside the directory")
+    return digest
+
+
 def checked_name(name: object) -> str:
     """The name of a stored file, if it stays inside any directory that it is extracted to."""
     parts = expect(name, str, "a file's name").split("/")

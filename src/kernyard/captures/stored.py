@@ -195,12 +195,17 @@ class StoredLaunch:
     def code_key(self) -> object:
         """The same for all launches of one code."""
         details = self.details
-        if "units" in details:
+        if self.is_of_driver:
             program = [details.get(key) for key in ("units", "home", "link_options")]
             return self.files, repr(program), self.signature
         if "build" in details:
             return self.files, repr(details["build"])
         return self.files, self.library, self.kind, self.description and (self.kernel, self.description)
+
+    @property
+    def is_of_driver(self) -> bool:
+        """Whether it is of a kernel that a device's driver compiled in another program."""
+        return "units" in self.details
 
     @property
     def is_of_library(self) -> bool:
@@ -218,7 +223,7 @@ class StoredLaunch:
 
         Raises BuildError if a source would include a file of this machine's user.
         """
-        if "units" not in self.details:
+        if not self.is_of_driver:
             return None
         with reading(self.path):
             units = tuple(self._unit(*pair) for pair in zip(self.files, self.details["units"], strict=True))
@@ -290,9 +295,7 @@ class StoredLaunch:
             arrays = (members(path, x) for path, x in expected.items() if isinstance(x, np.ndarray))
             sizes, found = {path: x.size for pairs in arrays for path, x in pairs}, {}
             for path, digest in expect(files, dict, "slack").items():
-                data = store.read_file(
-                    self.directory, _stored_file({"name": "slack", "role": "", "sha256": digest}).sha256
-                )
+                data = store.read_file(self.directory, store.checked_hash(digest))
                 found[path] = np.frombuffer(data, np.uint16).reshape(sizes[path])
             return found
 
@@ -359,8 +362,7 @@ def _types_of_bytes(original: Signature, declared: Signature | None) -> dict[str
 
 
 def _stored_file(data: Mapping[str, Any]) -> StoredFile:
-    if not store.HASH.fullmatch(digest := expect(data["sha256"], str, "a hash")):
-        raise ValueError(f"the hash {digest[:80]!r} points outside the directory")
+    digest = store.checked_hash(data["sha256"])
     return StoredFile(store.checked_name(data["name"]), expect(data["role"], str, "a role"), digest)
 
 
