@@ -244,3 +244,23 @@ def test_a_module_of_tvm_is_captured_with_its_results(tmp_path):
     scale, choose = ky.read_capture(tmp_path)
     assert (scale.outputs["y"].sum(), choose.result) == (18, 2.5)
     assert scale.replay("host").ok and choose.replay("host").ok
+
+
+PLUG_IN = """from kernyard.targets import plugin
+TRAITS = plugin.Traits(language="mine")
+def open_backend(settings): return plugin.backend_for("sandbox", settings)
+"""
+ON_PLUG_IN = """import kernyard as ky
+with ky.connect("mine") as target, ky.capture("capture"):
+    target.load(b"int twice(int x) { return 2 * x; }").twice(4)
+print(ky.read_capture("capture")[0].replay().reason)
+"""
+
+
+def test_a_launch_in_a_plug_ins_language_is_replayed_where_that_is_installed(tmp_path):
+    (tmp_path / "mine.py").write_text(PLUG_IN)
+    (listing := tmp_path / "mine-1.dist-info").mkdir()
+    (listing / "entry_points.txt").write_text("[kernyard.targets]\nmine = mine\n")
+    assert subprocess.check_output([sys.executable, "-c", ON_PLUG_IN], cwd=tmp_path, text=True) == "correct\n"
+    with pytest.raises(ky.CaptureError, match=r"of the kind 'mine'.*install the plug-in"):
+        ky.read_capture(tmp_path / "capture")[0].replay()

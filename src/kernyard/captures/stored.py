@@ -32,6 +32,7 @@ from kernyard.signature.encoding import dump_signatures
 from kernyard.signature.model import PointerType, Signature, Void
 from kernyard.signature.tvm import FLOAT8_CODES
 from kernyard.signature.untrusted import decode_signature, expect
+from kernyard.targets.registry import all_traits
 from kernyard.verdicts.comparison import Slack, members, same_elements
 from kernyard.verdicts.judge import Case, out_arrays, sides_of
 from kernyard.verdicts.uses import uses_of
@@ -154,9 +155,14 @@ class StoredLaunch:
     @property
     def language(self) -> str:
         """Of its code. Version 1 gave the kind "c" to the launches of every target."""
-        if self.kind not in _LANGUAGES:
-            raise CaptureError(f"{self.label} is of the kind {self.kind!r}; upgrade kernyard to replay it")
-        return _LANGUAGES.get(self.device.partition(":")[0], C) if self.kind == C else _LANGUAGES[self.kind]
+        if self.kind == C:
+            return _LANGUAGES.get(self.device.partition(":")[0], C)
+        if self.kind not in _LANGUAGES and all(each.language != self.kind for each in all_traits()):
+            raise CaptureError(
+                f"{self.label} is of the kind {self.kind!r}; upgrade kernyard, or install the plug-in for "
+                "that language, to replay it"
+            )
+        return _LANGUAGES.get(self.kind, self.kind)
 
     @cached_property
     def signature(self) -> Signature:
