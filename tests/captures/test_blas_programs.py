@@ -209,13 +209,15 @@ __attribute__((constructor)) static void choose(void) { by = getenv("MKL_CBWR") 
 void cblas_dscal(int n, double a, double *x, int dx) { while (n-- > 0) x[n * dx] *= a * by; }"""
 
 
-def test_a_replay_has_the_variables_that_choose_a_librarys_code(hooked, kernyard, project):
+def test_a_replay_and_an_export_have_the_variables_that_choose_a_librarys_code(hooked, kernyard, project):
     main = "void cblas_dscal(int, double, double *, int); int main() { cblas_dscal(1, 3, &(double){1}, 1); }"
     project.run("cc", project.write("main.c", main), project.compile("libchoosy.so", CHOOSY), "-o", "main")
     program = ["env", "MKL_CBWR=AVX2", f"MKL_KEY={SECRET.decode()}", project.directory / "main"]
     hooked("capture", "-k", "dscal", "-o", "cap", program=program, signature=None)
     assert ky.read_capture("cap")[0].outputs["x"] == 6 and SECRET not in stored("cap")
     assert kernyard("replay", "cap", "--on", "sandbox,host").status == 0
+    ky.read_capture("cap")[0].export("out")
+    assert "x matches" in subprocess.check_output(["make", "-sC", "out", "run"], text=True)
 
 
 def test_a_namesake_is_not_taken_for_blas(hooked, project):

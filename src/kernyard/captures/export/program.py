@@ -48,7 +48,7 @@ launch:
 {steps}
 
 run: launch
-\t$(RUN) ./launch $(RUNS)
+\t{environment}$(RUN) ./launch $(RUNS)
 
 clean:
 \trm -rf launch objects
@@ -124,6 +124,7 @@ class _Program:
                 support_flags=_words(
                     [*(flag for flag in request.flags if flag.startswith("-m")), *exception_flags(parts)]
                 ),
+                environment="".join(f"{entry} " for entry in request.environment),
                 steps="\n".join(f"\t{line}" for line in lines),
             )
         )
