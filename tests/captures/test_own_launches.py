@@ -264,3 +264,13 @@ def test_a_launch_in_a_plug_ins_language_is_replayed_where_that_is_installed(tmp
     assert subprocess.check_output([sys.executable, "-c", ON_PLUG_IN], cwd=tmp_path, text=True) == "correct\n"
     with pytest.raises(ky.CaptureError, match=r"of the kind 'mine'.*install the plug-in"):
         ky.read_capture(tmp_path / "capture")[0].replay()
+
+
+def test_a_launch_that_there_is_no_memory_to_capture_still_runs_and_says_so(tmp_path):
+    class Greedy(dict):
+        def items(self):
+            raise MemoryError
+
+    first = ky.load(b"typedef struct { int x; } box; int first(box b) { return b.x; }").first
+    with pytest.warns(RuntimeWarning, match="could not be captured: out of memory"), ky.capture(tmp_path):
+        assert first(Greedy(x=3)) == 3

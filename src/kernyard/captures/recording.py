@@ -93,7 +93,7 @@ class Recording:
         except OSError as error:
             self._stop(f"as a file could not be written: {error.strerror}")
         except (Error, MemoryError, RecursionError, TypeError, ValueError) as error:
-            self._notice(f"a launch of {kernel.name} could not be captured: {error or 'out of memory'}")
+            self._notice(f"a launch of {kernel.name} could not be captured: {str(error) or 'out of memory'}")
 
     def _reserve(self, size: int) -> tuple[int, int] | None:
         """The launch's number in the capture, and in this process."""
