@@ -97,3 +97,10 @@ def test_an_at_sign_in_the_cache_path_reaches_the_hooks_as_it_is():
     signature = signature_of(ky.load(ORIGINAL).bump)
     tables = generate_tables({}, [StandIn(signature, "/home/me@work/image.so", 0)])
     assert '"/home/me\\100work/image.so"' in tables
+
+
+def test_a_struct_with_a_member_that_python_cannot_read_fits_its_like():
+    source = b"typedef struct { int n; __float128 q; } box; int get(const box *b) { return %d * b->n; }"
+    module = ky.load(source % 1)
+    with ky.swap(module.get, source % 2):
+        assert module.get(module.new("box", n=3)) == 6

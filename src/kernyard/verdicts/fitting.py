@@ -24,6 +24,7 @@ from kernyard.signature.model import (
     Signature,
     StructType,
     Type,
+    Unsupported,
     Void,
 )
 from kernyard.signature.rules import may_be_omitted
@@ -255,6 +256,8 @@ def _is_alike(old: Type, new: Type, assumed: set[tuple[StructType, StructType]])
                 a.offset == b.offset and _is_alike(a.type, b.type, assumed)
                 for a, b in zip(old.fields, new.fields, strict=True)
             )
+        case Unsupported(), Unsupported():
+            return old == new
     return isinstance(old, Void) and isinstance(new, Void)
 
 
