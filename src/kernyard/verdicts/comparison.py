@@ -101,6 +101,7 @@ class Difference:
     rtol: float = 0.0  # as applied; zero for integers, and if all bytes were the same
     atol: float = 0.0
     mask: NDArray[np.bool_] | None = field(default=None, repr=False, compare=False)  # none in a Verdict
+    is_left: bool = field(default=False, repr=False, compare=False)  # all that differ are as they were before
 
     @property
     def size(self) -> int:
@@ -168,7 +169,8 @@ def compare_arrays(
         return found
     mask = np.zeros(expected.shape, np.bool_)  # only now, since most arrays match and some are large
     _native.compare(*operands, mask.reshape(-1), *limits)
-    return marked(found, mask, expected, actual)
+    is_left = is_like(before, actual) and bool(same_elements(before, actual)[mask].all())
+    return marked(replace(found, is_left=is_left), mask, expected, actual)
 
 
 def marked(found: Difference, mask: Any, expected: NDArray[Any], actual: NDArray[Any]) -> Difference:

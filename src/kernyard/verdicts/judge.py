@@ -290,7 +290,7 @@ def judge(case: Case, answer: Answer, tolerance: Tolerance) -> Verdict:
     if is_right:
         comparisons = [Difference(each.name, each.shape, 0, each.largest_error) for each in comparisons]
     differing = [each for each in comparisons if each.count]
-    unwritten = [x.name for x in differing if _was_left(x, before.get(x.name), after.outputs.get(x.name))]
+    unwritten = [each.name for each in differing if each.is_left]
     verdict = verdict_of_findings(comparisons, changed, unwritten, overruns)
     if is_right is False:
         reason = Reason.WRONG if verdict.ok else verdict.reason
@@ -361,11 +361,6 @@ def _changed_inputs(case: Case, after: Mapping[str, Any]) -> Iterator[Difference
                 yield marked(Difference(path, was.shape, 0, error), ~is_same, was, now)
         elif isinstance(was, str | int) and type(was) is type(now) and was != now:
             yield from compare_values(path, was, now)
-
-
-def _was_left(difference: Difference, was: Any, now: Any) -> bool:
-    is_array = difference.mask is not None and isinstance(was, np.ndarray)
-    return is_array and bool(same_elements(was, now)[difference.mask].all())
 
 
 def _comes_of_poison(difference: Difference, was: Any) -> bool:
