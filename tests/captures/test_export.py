@@ -160,3 +160,24 @@ def test_it_takes_one_launch_and_replaces_nothing(capture, kernyard, tmp_path):
     with pytest.raises(ky.ArgumentError, match="is not empty"):
         capture[1].export(tmp_path)
     assert [x.read_text() for x in tmp_path.iterdir()] == ["mine"]
+
+
+PAIRS = """#include <kernyard.h>
+typedef struct { int a, b[2], c; } pair;
+void fill(int n, KY_OUT pair p[n]) { while (n--) p[n].a = p[n].c = n + 1; }
+"""
+
+
+def test_a_member_may_be_left_only_if_the_original_leaves_it(tmp_path):
+    (source := tmp_path / "fill.c").write_text(PAIRS)
+    with ky.capture(tmp_path / "capture"):
+        ky.load(source).fill(3)
+    [launch], lazy = ky.read_capture(tmp_path / "capture"), PAIRS.replace("= p[n].c ", "")
+    assert launch.replay().ok
+    verdict = launch.replay(None, lazy.encode())
+    assert (verdict.reason, list(verdict.differences)) == ("left output unwritten", ["p.c"])
+    launch.export(program := tmp_path / "program")
+    assert subprocess.run(["make", "-sC", program, "run"], capture_output=True).returncode == 0
+    next(program.rglob("fill.c")).write_text(lazy)
+    done = subprocess.run(["make", "-sC", program, "run"], capture_output=True, text=True)
+    assert done.returncode and "p.c: 3 of 3 elements differ" in done.stdout

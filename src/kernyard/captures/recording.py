@@ -34,7 +34,7 @@ from kernyard.runtime.loaded import LoadedModule
 from kernyard.runtime.walking import RESULT, Location, mapped
 from kernyard.signature.model import PointerType, Signature
 from kernyard.signature.untrusted import decode_signature, encode_signature
-from kernyard.verdicts.comparison import same_elements
+from kernyard.verdicts.comparison import members, same_elements
 from kernyard.verdicts.judge import out_arrays
 from kernyard.verdicts.poison import extent_bytes
 
@@ -217,6 +217,10 @@ class _Pending:
                 self._cut(label, one)
                 arrays[label], is_same = self._held(label, arrays[label]), is_same[:1]
             record["unchanged"][label] = int(np.count_nonzero(is_same))
+            if earlier.dtype.names:  # the kernel may leave some members of every struct
+                sides = members(label, self._held(label, earlier)), members(label, arrays[label])
+                for (path, was), (_, now) in zip(*sides, strict=True):
+                    record["unchanged"][path] = int(np.count_nonzero(same_elements(was, now)))
         record |= {"outputs": encode_values(outputs), "result": encode_value(result, RESULT)}
         record["details"] |= {"is_swapped": True} if was_swapped.get() else {}
         record["nanoseconds"] = round((cost.seconds or 0) * 1e9)

@@ -15,7 +15,7 @@ from kernyard.runtime.arguments import Arguments
 from kernyard.runtime.marshal import read_reference
 from kernyard.runtime.operands import measure
 from kernyard.signature.model import PointerType, Signature
-from kernyard.verdicts.comparison import is_float, same_elements
+from kernyard.verdicts.comparison import is_float, members, same_elements
 from kernyard.verdicts.judge import Case, out_arrays, sides_of
 from kernyard.verdicts.uses import masks_of, outside, uses_of
 
@@ -96,21 +96,27 @@ def may_leave(case: Case, unchanged: Mapping[str, int]) -> bool:
         read = masks_of(case.signature, case.arguments, "read")
         kept = masks_of(case.signature, case.arguments, "kept", case.expected)
         return any((kept[label] & ~read[label]).any() for label in kept)
-    return any(unchanged.get(label) != 0 for label in out_arrays(case.signature, case.arguments))
+    for label in out_arrays(case.signature, case.arguments):
+        if any(unchanged.get(path) != 0 for path, _ in members(label, case.before.outputs[label])):
+            return True
+    return False
 
 
 def excusing(case: Case, original: Mapping[str, Any], unchanged: Mapping[str, int]) -> Case:
     """Expects poison wherever the original's outputs on this case still have it.
 
     A capture has what the program's array held there. `unchanged` is the most elements of each
-    array that the original can have left then, where that is known.
+    array, or of each member of its structs, that the original can have left then, where that is known.
     """
     expected = dict(case.expected or {})
     for label, array, mask in _poisonable(case.signature, case.arguments):
         if label not in expected:
             continue
-        is_left = mask & same_elements(array, original[label])
-        if 0 < is_left.sum() <= unchanged.get(label, math.inf):
-            expected[label] = expected[label].copy()
-            np.copyto(expected[label], array, where=is_left)
+        now, wanted = dict(members(label, original[label])), dict(members(label, expected[label]))
+        for path, was in members(label, array):
+            is_left = same_elements(was, now[path]) & ~same_elements(was, wanted[path])
+            is_left = (is_left.T & mask.T).T  # a member may have further dimensions
+            if 0 < is_left.sum() <= unchanged.get(path, math.inf):
+                expected[label] = expected[label].copy()
+                np.copyto(dict(members(label, expected[label]))[path], was, where=is_left)
     return replace(case, expected=expected)
