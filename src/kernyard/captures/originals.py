@@ -11,7 +11,7 @@ from typing import Any, NoReturn
 
 from kernyard.build.request import Request
 from kernyard.captures.code import built_portably, request_of
-from kernyard.captures.loads import Loads
+from kernyard.captures.opened import OpenTargets
 from kernyard.captures.programs import Company
 from kernyard.captures.stored import StoredLaunch
 from kernyard.errors import CaptureError, LoadError
@@ -29,7 +29,7 @@ _FIRST_TIMEOUT = 600.0
 _LEAST_TIMEOUT, _SLOWEST = 10.0, 20  # for later runs: in seconds, and in times the first
 
 
-class Originals(Loads):
+class Originals(OpenTargets):
     """It has targets of its own, since altered arguments may crash one and so lose its modules' state."""
 
     def __init__(

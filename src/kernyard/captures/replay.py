@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from kernyard.build.request import LOAD_OPTIONS, Files, identifiers
 from kernyard.build.survey import survey
-from kernyard.captures.loads import Loads
+from kernyard.captures.opened import OpenTargets
 from kernyard.captures.originals import Originals, device_of, load_own, signature_in
 from kernyard.captures.programs import Company, has_thread_locals
 from kernyard.captures.stored import C, StoredLaunch
@@ -126,7 +126,7 @@ def _without_handles(outcome: Verdict | LeftOut) -> Verdict | LeftOut:
     return replace(outcome, cost=replace(outcome.cost, result=result))
 
 
-class Replayer(Loads):
+class Replayer(OpenTargets):
     """Launches of one module share one load of it, so its state builds up as it did."""
 
     def __init__(self, settings: ReplaySettings, company: Company) -> None:

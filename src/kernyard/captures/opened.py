@@ -14,8 +14,8 @@ from kernyard.targets.registry import connect, traits_of
 _T = TypeVar("_T")
 
 
-class Loads(ExitStack[None]):
-    """It closes them all at its end."""
+class OpenTargets(ExitStack[None]):
+    """With their modules. It closes them all at its end."""
 
     def __init__(self) -> None:
         super().__init__()
