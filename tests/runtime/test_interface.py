@@ -36,6 +36,16 @@ def test_unnamed_parameters_are_positional():
     assert (cos(0), str(inspect.signature(cos))) == (1, "(arg0, /)")
 
 
+def test_an_unnamed_parameter_is_not_taken_for_one_named_like_it(tmp_path):
+    source = b"int f(int a, int b) { return 10 * a + b; }"
+    with ky.load(source, signatures="int f(int, int arg0);") as module, ky.capture(tmp_path / "capture"):
+        assert (module.f(1, 2), module.f(1, arg0=2)) == (12, 12)
+        assert str(inspect.signature(module.f)) == "(arg0_, /, arg0)"
+    assert [launch.replay().ok for launch in ky.read_capture(tmp_path / "capture")] == [True, True]
+    with pytest.raises(ky.ArgumentError, match="two of its parameters are named a"):
+        ky.load(source, signatures="int f(int a, int a);").f(1, 2)
+
+
 def test_a_module_lists_its_kernels_and_suggests_near_names(module):
     assert {"saxpy", "matmul"} <= set(module.kernels) <= set(dir(module))
     assert module.matmul is module["matmul"]

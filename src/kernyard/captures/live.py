@@ -28,7 +28,7 @@ class LiveValues:
     def __init__(self, kernel: Kernel, given: Mapping[str, Any]) -> None:
         signature = signature_of(kernel)
         self._kernel, self._signature, self._given = kernel, signature, given
-        self._parameters = dict(zip(signature.labels, signature.parameters, strict=True))
+        self._parameters = signature.by_label
         self._sources: dict[str, Any] = {}  # what the caller passed for each array, by path
         self._contents: dict[object, NDArray[Any]] = {}
         self._viewed: list[NDArray[Any]] = []  # a tensor may give a copy, whose address must stay its own

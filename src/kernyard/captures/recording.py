@@ -168,7 +168,7 @@ class _Pending:
         self.size = (
             sum(self._views[path].nbytes for path in (*self._read, *self._written)) + _USUAL_HEADER_BYTES
         )
-        pairs = zip(self._signature.labels, self._signature.parameters, strict=True)
+        pairs = self._signature.by_label.items()
         inputs = {
             label: mapped(values.before.values[label], _blank, Location(label, p.type))
             if p.out
@@ -211,7 +211,7 @@ class _Pending:
         record["unchanged"] = {}
         for label, earlier in self._earlier.items():
             is_same = same_elements(earlier, arrays[label]).ravel("K")
-            parameter = self._signature.parameters[self._signature.labels.index(label)]
+            parameter = self._signature.by_label[label]
             one = getattr(parameter.type, "to", parameter.type).size
             if not parameter.extents and one and is_same[1:].all():  # it is one value, as declared
                 self._cut(label, one)

@@ -35,7 +35,6 @@ from kernyard.signature.untrusted import decode_signature, expect
 from kernyard.targets.registry import all_traits
 from kernyard.verdicts.comparison import Slack, members, same_elements
 from kernyard.verdicts.judge import Case, out_arrays, sides_of
-from kernyard.verdicts.uses import uses_of
 
 UNFINISHED = "it never returned: its process ended during the launch"
 C = "c"  # the language of every runtime that has none of its own
@@ -353,7 +352,7 @@ def _as_kind(value: Any, described: Mapping[str, Any]) -> Any:
 
 def numbers_by_address(signature: Signature) -> list[str]:
     """Such as the sizes and factors of a Fortran entry of BLAS."""
-    pairs = zip(signature.labels, signature.parameters, strict=True) if uses_of(signature) else ()
+    pairs = signature.by_label.items() if signature.uses else ()
     return [x for x, it in pairs if it.extents == (1,) and isinstance(it.type, PointerType) and it.type.const]
 
 

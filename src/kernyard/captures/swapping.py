@@ -203,7 +203,7 @@ def _redirected(binding: Binding, old: Signature, new: Signature, number: int) -
 
 
 def _check_extents(values: Mapping[str, Any], new: Signature) -> None:
-    for label, parameter in zip(new.labels, new.parameters, strict=True):
+    for label, parameter in new.by_label.items():
         value, type_ = values[label], parameter.type
         if isinstance(type_, PointerType) and isinstance(value, np.ndarray | Buffer):
             item = type_.to.size or 1

@@ -85,7 +85,7 @@ class _Slot:
 
 
 def _parameters(signature: Signature) -> list[_Slot]:
-    pairs = zip(signature.labels, signature.parameters, strict=True)
+    pairs = signature.by_label.items()
     return [_Slot(label, p.type, p.extents, p.out) for label, p in pairs]
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from kernyard.captures.reader import Launch
 from kernyard.checking.cases import CaseMaker
 from kernyard.checking.domain import Finding
-from kernyard.checking.examine import CANDIDATES_FAULT, differences
+from kernyard.checking.examine import CANDIDATES_FAULT
 from kernyard.checking.faults import raise_if_machines
 from kernyard.checking.inputs import SURROUNDINGS, InputSize, allotted, digest, digest_of, require_room
 from kernyard.checking.shelf import HELD_BYTES
@@ -18,11 +18,10 @@ from kernyard.errors import ArgumentError
 from kernyard.runtime.arguments import View
 from kernyard.runtime.walking import leaves
 from kernyard.verdicts.comparison import DEFAULT_TOLERANCE, is_float, same_elements
-from kernyard.verdicts.judge import Case, out_arrays
+from kernyard.verdicts.judge import Case, differences, out_arrays
 from kernyard.verdicts.numbers import numbers_read
 from kernyard.verdicts.poison import poison, poison_of
 from kernyard.verdicts.second_look import SETUP_HINT
-from kernyard.verdicts.uses import uses_of
 
 _MOST_VARIED = 16  # forms of launch whose floats are varied
 
@@ -120,7 +119,7 @@ class CapturedCases(CaseMaker):
         """An array that may be read and written, such as C of a gemm, is not read when beta is zero."""
         case = self.cases[number]
         outputs = case.before.outputs.keys() - set(out_arrays(case.signature, case.arguments))
-        outputs -= uses_of(case.signature).keys()  # which say so themselves
+        outputs -= case.signature.uses.keys()  # which say so themselves
         views = case.arguments.views
         alone = [path for path in views if path in outputs and not case.arguments.shared_with([path])]
         del case
@@ -128,7 +127,7 @@ class CapturedCases(CaseMaker):
         def trial(path: str) -> Case:
             case = self.cases[number]
             arguments = case.arguments.copy()
-            array = views[path].on(arguments.memories[views[path].memory])
+            array = arguments.array(views[path])
             array[...] = poison_of(array.dtype, 0)
             return replace(
                 case,
@@ -177,7 +176,7 @@ def _form(case: Case) -> str:
 
     def part(value: object) -> object:
         if isinstance(value, View):
-            return value.shape or part(value.on(case.arguments.memories[value.memory]).item())
+            return value.shape or part(case.arguments.array(value).item())
         return (
             value
             if isinstance(value, int | np.integer)

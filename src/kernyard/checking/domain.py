@@ -13,7 +13,7 @@ import numpy as np
 
 from kernyard.captures.stored import C
 from kernyard.checking.candidates import Bundle
-from kernyard.checking.examine import CANDIDATES_FAULT, differences
+from kernyard.checking.examine import CANDIDATES_FAULT
 from kernyard.checking.faults import raise_if_machines
 from kernyard.checking.functions import OutsideDomainError, ReferenceFunction
 from kernyard.checking.target import REFERENCE_TIMEOUT, CheckTarget, Setup, task_target
@@ -29,7 +29,7 @@ from kernyard.verdicts.comparison import (
     same_elements,
     slack_of,
 )
-from kernyard.verdicts.judge import ORDINARY, Case, JudgedKernel, outputs_of
+from kernyard.verdicts.judge import ORDINARY, Case, JudgedKernel, differences, outputs_of
 from kernyard.verdicts.numbers import arrays_of, numbers_read
 from kernyard.verdicts.poison import excusing
 from kernyard.verdicts.sensitivity import measure

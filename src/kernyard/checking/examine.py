@@ -23,7 +23,7 @@ from kernyard.verdicts.judge import (
     Answer,
     Case,
     JudgedKernel,
-    compare_outputs,
+    differences,
     judge,
     outputs_of,
 )
@@ -206,7 +206,3 @@ def varied(verdict: Verdict, how: str) -> Verdict:
     if verdict.reason in MISDEEDS:
         return replace(verdict, cost=None)
     return replace(verdict, reason=Reason.NONDETERMINISTIC, message=f"{how}; {verdict.message}", cost=None)
-
-
-def differences(case: Case, outputs: Mapping[str, Any], tolerance: Tolerance) -> list[Difference]:
-    return [each for each in compare_outputs(case, outputs, tolerance) if each.count]

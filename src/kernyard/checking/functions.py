@@ -137,9 +137,7 @@ class InputsFunction(_UsersFunction):
             raise ArgumentError(
                 f"inputs: {self.name} returned {label}, which is no parameter\n  {signature.text}"
             )
-        type_ = (
-            signature.parameters[signature.labels.index(label)].type if label in signature.labels else None
-        )
+        type_ = signature.by_label[label].type if label in signature.labels else None
         item = type_.to if isinstance(type_, PointerType) else type_
         if not isinstance(item, Scalar) or (dtype := dtype_of(item)) is None or isinstance(value, str | None):
             return value
@@ -256,7 +254,7 @@ class ReferenceFunction(_UsersFunction):
 
     def _named(self, signature: Signature, returned: Any) -> dict[str, Any]:
         """As a call returns them: the C result, and then the arrays."""
-        pairs = list(zip(signature.labels, signature.parameters, strict=True))
+        pairs = list(signature.by_label.items())
         first = [] if isinstance(signature.result, Void) else [RESULT]
         written = [label for label, p in pairs if isinstance(p.type, PointerType) and not p.type.const]
         if isinstance(returned, Mapping) and set(first) <= set(returned) <= {*first, *written}:

@@ -31,7 +31,7 @@ from kernyard.errors import ArgumentError
 from kernyard.runtime.arguments import Arguments, Pixels
 from kernyard.runtime.handles import bytes_of
 from kernyard.runtime.scalars import dtype_of
-from kernyard.runtime.walking import leaves
+from kernyard.runtime.walking import is_within, leaves
 from kernyard.signature import extent as extents
 from kernyard.signature.extent import Extent
 from kernyard.signature.formulas import names_in
@@ -194,7 +194,7 @@ class _Draw:
         """Floats, and the integers that have a range."""
         signature, numbers = self._signature, {}
         has_arrays = any(isinstance(x.type, PointerType) and not x.out for x in signature.parameters)
-        for label, parameter in zip(signature.labels, signature.parameters, strict=True):
+        for label, parameter in signature.by_label.items():
             type_, is_ranged = parameter.type, label in self._inputs.ranges
             if label in known or not isinstance(type_, Scalar) or (dtype := dtype_of(type_)) is None:
                 continue
@@ -225,7 +225,7 @@ class _Draw:
 
     def _ranged(self, path: str) -> list[str]:
         """The names of the ranges that hold for it: its own, and those of what it is a part of."""
-        return [name for name in self._inputs.ranges if path == name or path.startswith(f"{name}.")]
+        return [name for name in self._inputs.ranges if is_within(path, name)]
 
     def _fill(self, path: str, item: Scalar, array: NDArray[Any], is_named: bool = True) -> None:
         limits, bounds = limits_of(item) if item.is_integer else None, None
@@ -250,7 +250,7 @@ class _Draw:
         if self._inputs.ranges:  # an end may name an integer that only the arrays show
             self._values = fill_arguments(signature, given, 0, lambda kind, path, item, blank, seed: blank)
         filled = fill_arguments(signature, given, 0, partial(make_array, fill=self._fill))
-        for label, parameter in zip(signature.labels, signature.parameters, strict=True):
+        for label, parameter in signature.by_label.items():
             if isinstance(value := filled[label], np.ndarray):
                 self._require_extent(
                     filled, label, is_returned=label in given and label not in self._size.given
@@ -289,7 +289,7 @@ class _Draw:
         copy = captured.copy()
         written = out_arrays(signature, copy)
         for whole, view in copy.views.items():
-            array = view.on(copy.memories[view.memory])
+            array = copy.array(view)
             if whole in arrays:
                 array[...] = arrays[whole].reshape(array.shape)
             elif whole not in written and view.shape and not isinstance(view, Pixels):
@@ -309,7 +309,7 @@ class _Draw:
     def _kept(self, values: Mapping[str, Any]) -> dict[str, Any]:
         """What stays of a captured launch at another size."""
         kept = {}
-        for label, parameter in zip(self._signature.labels, self._signature.parameters, strict=True):
+        for label, parameter in self._signature.by_label.items():
             value = values[label]
             if not isinstance(value, np.ndarray) or not (
                 parameter.out or is_float(value) or label in self._inputs.ranges
@@ -346,7 +346,7 @@ def disturbed(case: Case, seed: int) -> Case | None:
     generator, arguments = np.random.default_rng(seed), case.arguments.copy()
     with np.errstate(all="ignore"):
         for view in arguments.views.values():
-            if (array := view.on(arguments.memories[view.memory])).size:
+            if (array := arguments.array(view)).size:
                 drawn = generator.choice(array.reshape(-1), array.shape)
                 array[...] = drawn * generator.uniform(0.5, 1, array.shape) if is_float(array) else drawn
     is_same = all(map(np.array_equal, arguments.memories, case.arguments.memories))

@@ -21,7 +21,7 @@ from kernyard.checking.candidates import Bundle, Candidate, pack
 from kernyard.checking.captured import CapturedCases
 from kernyard.checking.cases import CaseMaker, DrawnCases
 from kernyard.checking.dispatch import run_one
-from kernyard.checking.examine import CheckWarning, Job, describe, differences, entries_of
+from kernyard.checking.examine import CheckWarning, Job, describe, entries_of
 from kernyard.checking.failures import Failures, Folder
 from kernyard.checking.functions import ComparerError
 from kernyard.checking.inputs import InputMaker, swept_sizes
@@ -34,7 +34,7 @@ from kernyard.runtime.target import Target
 from kernyard.runtime.walking import RESULT
 from kernyard.signature.formulas import names_in
 from kernyard.verdicts.comparison import Tolerance, is_float, same_elements
-from kernyard.verdicts.judge import Case
+from kernyard.verdicts.judge import Case, differences
 from kernyard.verdicts.work_sizes import as_text
 
 DEFAULT_TIMEOUT = 10.0

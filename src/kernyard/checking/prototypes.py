@@ -95,7 +95,7 @@ def _form(signature: Signature) -> object:
 def _spans_its_sizes(signature: Signature) -> bool:
     """Whether its inputs' extents only grow with the integers that the user gives, and use them all."""
     read = [x for each in signature.parameters if not each.out for x in each.extents]
-    pairs = zip(signature.labels, signature.parameters, strict=True)
+    pairs = signature.by_label.items()
     integers = {label for label, x in pairs if isinstance(x.type, Scalar) and x.type.is_integer}
     if not any(isinstance(each.type, PointerType) and each.extents for each in signature.parameters):
         return True  # the user then says how long each array is

@@ -103,7 +103,7 @@ def _captured(launches: Sequence[Launch], matcher: Matcher, path: str) -> Refere
     if not (numbers := list(sizes)):
         raise ArgumentError(f"{path} has no chosen launch of {name} that is complete and returned")
     first = launches[numbers[0]]
-    if "units" in first.details:  # a candidate is built once, into one program
+    if first.is_of_driver:  # a candidate is built once, into one program
         numbers = [number for number in numbers if launches[number].code_key == first.code_key]
     why = ["failed, are incomplete or are of another program"] * (len(numbers) < count)
     fitting = len(numbers) * MAX_CAPTURED_BYTES // max(sum(map(sizes.__getitem__, numbers)), 1)

@@ -135,7 +135,7 @@ def _kernel(signature: Signature) -> dict[str, Any]:
             "extents": [extents.show(extent) or None for extent in p.extents],
             "optional": may_be_omitted(signature, i),
         }
-        for i, (label, p) in enumerate(zip(signature.labels, signature.parameters, strict=True))
+        for i, (label, p) in enumerate(signature.by_label.items())
     ]
     return {
         "name": signature.name,

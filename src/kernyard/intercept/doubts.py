@@ -25,10 +25,10 @@ from kernyard.verdicts.comparison import (
     Slack,
     compare_arrays,
     is_float,
-    members,
     same_elements,
 )
 from kernyard.verdicts.judge import Case, verdict_of_findings
+from kernyard.verdicts.numbers import arrays_of
 from kernyard.verdicts.poison import poison
 from kernyard.verdicts.second_look import ANOTHER_ANSWER, SETUP_HINT, why_fixed, with_slack
 from kernyard.verdicts.verdict import Verdict
@@ -79,7 +79,7 @@ class Doubts:
         try:
             case = launch.case()
             poison(case.signature, case.arguments, launch.id)  # or a zero in KY_OUT would seem to be left
-            before = _parts(case.before.outputs)
+            before = arrays_of(case.before.outputs)
             outputs = [x._replace(before=_like(before.get(x.name), x.expected)) for x in outputs]
             case = with_slack(case, self._originals.runner(launch), DEFAULT_TOLERANCE)
             differences = list(_measured(case, outputs))
@@ -88,11 +88,7 @@ class Doubts:
             if any(is_float(x.expected) for x in outputs):
                 count, why = self._fixed.get(launch.kernel, (0, note := why_fixed(error)))
                 self._fixed[launch.kernel] = count + 1, why
-        unwritten = [
-            x.name
-            for x, found in zip(outputs, differences, strict=True)
-            if x.before is not None and same_elements(x.before, x.actual)[found.mask].all()
-        ]
+        unwritten = [each.name for each in differences if each.is_left]
         self._count(launch, verdict_of_findings(differences, (), unwritten), note)
 
     def _count(self, launch: StoredLaunch, verdict: Verdict, note: str) -> None:
@@ -123,10 +119,6 @@ def _read_outputs(path: str) -> Iterator[_Output]:
             yield _Output(form["name"], *(each.reshape(form["shape"], order=form["order"]) for each in both))
 
 
-def _parts(outputs: Any) -> dict[str, NDArray[Any]]:
-    return dict(part for path, x in outputs.items() if isinstance(x, np.ndarray) for part in members(path, x))
-
-
 def _like(array: NDArray[Any] | None, other: NDArray[Any]) -> NDArray[Any] | None:
     is_alike = array is not None and (array.dtype, array.size) == (other.dtype, other.size)
     return array.reshape(other.shape) if array is not None and is_alike else None
@@ -134,7 +126,7 @@ def _like(array: NDArray[Any] | None, other: NDArray[Any]) -> NDArray[Any] | Non
 
 def _measured(case: Case, outputs: list[_Output]) -> Iterator[Difference]:
     """The case expects what the original gives on its own, which must be what it gave in the program."""
-    own = _parts(case.expected)
+    own = arrays_of(case.expected or {})
     for output in outputs:
         name, expected, actual, _ = output
         if (alone := _like(own.get(name), expected)) is None:

@@ -47,7 +47,7 @@ def size_programs(signature: Signature) -> dict[bytes, list[int]]:
     used, places, programs = _used(signature), registers.locate(signature).offsets, {}
     hidden = set(filter(_LAYOUT.fullmatch, signature.labels))
     hidden.update(filter(_OPTIONS.fullmatch, signature.labels if hidden else ()))
-    for label, parameter in zip(signature.labels, signature.parameters, strict=True):
+    for label, parameter in signature.by_label.items():
         own = [x for x in used if extents.root_of(x) == label] if used else [label]
         for reference in own if _is_count(parameter.type) and label not in hidden else ():
             with suppress(LookupError):
@@ -80,7 +80,7 @@ def encode_sizes(signature: Signature) -> bytes:
 
 def _used(signature: Signature) -> list[Extent]:
     found: list[Extent] = []
-    for label, parameter in zip(signature.labels, signature.parameters, strict=True):
+    for label, parameter in signature.by_label.items():
         found += [x for extent in parameter.extents for x in extents.references(extent)]
         holder = parameter.type.to if isinstance(parameter.type, PointerType) else parameter.type
         for member in holder.fields if isinstance(holder, StructType) else ():

@@ -98,7 +98,7 @@ class Binding:
 
     def _bind(self) -> None:
         signature, arguments, marshal = self._signature, self.arguments, self.marshal
-        entries = list(zip(signature.labels, signature.parameters, strict=True))
+        entries = list(signature.by_label.items())
         operands: dict[str, Operand] = {}
         for label, parameter in entries:
             if label in arguments and isinstance(parameter.type, PointerType):
@@ -130,7 +130,7 @@ class Binding:
         self._outputs.sort()
 
     def _infer(self, label: str, operand: Operand) -> None:
-        shape = self._signature.parameters[self._signature.labels.index(label)].extents
+        shape = self._signature.by_label[label].extents
         if operand.shape is None or not shape:
             return
         has = folded(operand.shape, shape)

@@ -28,7 +28,7 @@ class DeviceArrays:
         self.has_copies = False
         self._written: list[tuple[DeviceArray, Bytes]] = []
         found, written, tensors = dict[str, DeviceArray](), set[str](), []
-        for label, parameter in zip(signature.labels, signature.parameters, strict=True):
+        for label, parameter in signature.by_label.items():
             value = arguments.get(label)
             if not isinstance(parameter.type, PointerType) or isinstance(value, _OWN_KINDS):
                 continue

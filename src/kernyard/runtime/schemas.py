@@ -53,7 +53,7 @@ class Schema:
         self.kernel, self.signature = kernel, signature
         if signature.problem:
             raise self.error(f"cannot be called: {signature.problem}")
-        self._parameters = dict(zip(signature.labels, signature.parameters, strict=True))
+        self._parameters = signature.by_label
         self.slots = tuple(self._slot(i, str(name)) for i, name in enumerate(keywords_of(signature)))
         self.outputs = tuple(slot for slot in self.slots if slot.is_allocated)
         self.inputs = tuple(slot for slot in self.slots if not slot.is_allocated)

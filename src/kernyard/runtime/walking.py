@@ -41,7 +41,7 @@ class Location(NamedTuple):
         outer, inner, is_writable = self.type, None, self.holds_writable
         whole = outer.to if isinstance(outer, PointerType) else outer
         if isinstance(whole, Signature) and key in whole.labels:
-            inner = whole.parameters[whole.labels.index(key)].type
+            inner = whole.by_label[key].type
         elif isinstance(key, int):
             inner = outer.of if isinstance(outer, ArrayType) else whole
         elif isinstance(whole, StructType):

@@ -194,8 +194,23 @@ class Signature:
 
     @cached_property
     def labels(self) -> tuple[str, ...]:
-        """A name for each parameter, also for those that the prototype leaves unnamed."""
-        return tuple(p.name or f"arg{i}" for i, p in enumerate(self.parameters))
+        """A name of its own for each parameter, also for those that the prototype leaves unnamed."""
+        names, labels = {each.name for each in self.parameters}, dict[str, None]()
+        for i, each in enumerate(self.parameters):
+            label = each.name or f"arg{i}"
+            while label in labels or (label != each.name and label in names):
+                label += "_"
+            labels[label] = None
+        return tuple(labels)
+
+    @cached_property
+    def by_label(self) -> dict[str, Parameter]:
+        return dict(zip(self.labels, self.parameters, strict=True))
+
+    @cached_property
+    def uses(self) -> dict[str, Use]:
+        """By label, of the parameters that declare one."""
+        return {label: each.use for label, each in self.by_label.items() if each.use}
 
 
 Type: TypeAlias = Void | Scalar | PointerType | ArrayType | StructType | Signature | Unsupported

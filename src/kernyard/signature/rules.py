@@ -68,7 +68,9 @@ def _problems(signature: Signature) -> Iterator[str]:
         yield f"it has more than {MAX_PARAMETERS} parameters; pass some in a struct"
     for reason in _passing_problems(signature.result):
         yield f"its result is {reason}"
-    for label, parameter in zip(signature.labels, signature.parameters, strict=True):
+    for label, parameter in signature.by_label.items():
+        if parameter.name not in (None, "", label):
+            yield f"two of its parameters are named {parameter.name}"
         for reason in _passing_problems(parameter.type):
             yield f"{label} is {reason}"
         type_ = parameter.type

@@ -41,7 +41,7 @@ from kernyard.verdicts.comparison import (
     sketch,
 )
 from kernyard.verdicts.fitting import Size, arguments_for, as_original, pair_parameters
-from kernyard.verdicts.uses import as_compared, longest_step, masks_of, uses_of, written_gaps, zeros_for_nulls
+from kernyard.verdicts.uses import as_compared, longest_step, masks_of, written_gaps, zeros_for_nulls
 from kernyard.verdicts.verdict import Reason, Verdict
 
 ADDRESS = "an address"  # stands for a pointer among the outputs, of which only "not NULL" can be compared
@@ -66,7 +66,7 @@ class Sides(NamedTuple):
 
 def sides_of(signature: Signature, values: Mapping[str, Any], result: Any = None) -> Sides:
     sides, root = Sides({}, {}), Location(type=signature)
-    parameters = dict(zip(signature.labels, signature.parameters, strict=True))
+    parameters = signature.by_label
     if not isinstance(signature.result, Void):
         _sort_into(sides, result, root.within(RESULT))
     for label, value in values.items():
@@ -154,7 +154,7 @@ class Case:
 
 def out_arrays(signature: Signature, arguments: Arguments) -> list[str]:
     """The labels of the KY_OUT parameters that are given an array."""
-    pairs = zip(signature.labels, signature.parameters, strict=True)
+    pairs = signature.by_label.items()
     return [
         label for label, parameter in pairs if parameter.out and isinstance(arguments.values.get(label), View)
     ]
@@ -194,7 +194,7 @@ class JudgedKernel:
         """
         original, arguments = case.signature, case.arguments
         # OpenBLAS loads up to a step past an array's end, and does not use it.
-        may_overshoot = self._is_original and self._surroundings >= _WIDE_SURROUNDINGS and uses_of(original)
+        may_overshoot = self._is_original and self._surroundings >= _WIDE_SURROUNDINGS and original.uses
         if not may_overshoot and SURROUNDINGS not in arguments.options:
             return 0
         has_room = len(self.own.parameters) + len(arguments.memories) <= MAX_PARAMETERS
@@ -262,7 +262,7 @@ def compare_outputs(case: Case, actual: Mapping[str, Any], tolerance: Tolerance)
         if path in kept and is_like(found, expected) and found.shape == kept[path].shape:
             if not kept[path].any():
                 continue
-            found = as_compared(uses_of(case.signature)[path], kept[path], expected, found)
+            found = as_compared(case.signature.uses[path], kept[path], expected, found)
         comparisons += compare_values(path, expected, found, tolerance, before.get(path), case.slack)
     return comparisons
 

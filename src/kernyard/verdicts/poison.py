@@ -17,7 +17,7 @@ from kernyard.runtime.operands import measure
 from kernyard.signature.model import PointerType, Signature
 from kernyard.verdicts.comparison import is_float, members, same_elements
 from kernyard.verdicts.judge import Case, out_arrays, sides_of
-from kernyard.verdicts.uses import masks_of, outside, uses_of
+from kernyard.verdicts.uses import masks_of, outside
 
 # Signalling NaNs. Arithmetic quiets one, so it tells an element that was left from one that was read.
 _FLOAT_POISONS = {"float16": 0x7D5A, "bfloat16": 0x7FA5, "float32": 0x7FA5A5A5, "float64": 0x7FF5A5A5A5A5A5A5}
@@ -38,7 +38,7 @@ def poison_of(dtype: np.dtype[Any], parity: int) -> NDArray[Any]:
 
 def extent_bytes(signature: Signature, values: Mapping[str, Any], label: str) -> int | None:
     """Of a pointer parameter, if it declares them all."""
-    parameter = signature.parameters[signature.labels.index(label)]
+    parameter = signature.by_label[label]
     if not parameter.extents or None in parameter.extents or not isinstance(parameter.type, PointerType):
         return None
     lengths = measure(parameter.extents, lambda reference: read_reference(values, reference), label)
@@ -92,7 +92,7 @@ def poison(
 
 def may_leave(case: Case, unchanged: Mapping[str, int]) -> bool:
     """Whether it is worth running the original for `excusing`."""
-    if uses_of(case.signature):
+    if case.signature.uses:
         read = masks_of(case.signature, case.arguments, "read")
         kept = masks_of(case.signature, case.arguments, "kept", case.expected)
         return any((kept[label] & ~read[label]).any() for label in kept)

@@ -157,11 +157,7 @@ def build_for_judging(
             own = choose_replacement(surveyed, asked, first_present(names, surveyed), original)
             texts = [original.labels[rule.index] for rule in rules if rule.flags & STRING]
             called = as_original(own, original, pair_parameters(original, own), texts)
-            single = [
-                x
-                for x, it in zip(original.labels, original.parameters, strict=True)
-                if it.out and not it.extents
-            ]
+            single = [x for x, it in original.by_label.items() if it.out and not it.extents]
             sized = [replace(new, extents=(1,)) if new.name in single else new for new in called.parameters]
             called = replace(called, parameters=tuple(sized))
             return backend.build(replace(request, exports=(own.name,), declared=dump_signatures([called])))

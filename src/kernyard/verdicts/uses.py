@@ -24,10 +24,6 @@ Mask = NDArray[np.bool_]
 _MOST_ZEROS, _MOST_LINES = 1 << 28, 1 << 20
 
 
-def uses_of(signature: Signature) -> dict[str, Use]:
-    return {label: x.use for label, x in zip(signature.labels, signature.parameters, strict=True) if x.use}
-
-
 @lru_cache(16)
 def mask_of(numbers: Sequence[int], size: int) -> Mask:
     """Of Lines that were worked out, within a flat array. As native/intercept/lines.h walks them."""
@@ -76,7 +72,7 @@ def masks_of(
     outputs: Mapping[str, Any] | None = None,
 ) -> dict[str, Mask]:
     """By label. What is kept may depend on the original's `outputs`."""
-    if not (uses := uses_of(signature)):
+    if not (uses := signature.uses):
         return {}
     values, views = {**arguments.resolved(), **(outputs or {})}, arguments.views
     return {
@@ -89,7 +85,7 @@ def masks_of(
 def longest_step(signature: Signature, arguments: Arguments) -> int:
     """In bytes, between the lines of any array."""
     values, views = arguments.resolved(), arguments.views
-    used = ((use, views[label]) for label, use in uses_of(signature).items() if label in views)
+    used = ((use, views[label]) for label, use in signature.uses.items() if label in views)
     steps = (min(numbers_of(x.touched, values)[2] * view.dtype.itemsize, view.nbytes) for x, view in used)
     return max([0, *steps])
 
@@ -100,7 +96,7 @@ def zeros_for_nulls(signature: Signature, values: Mapping[str, Any]) -> dict[str
     Whether OpenBLAS reads those depends on the code that it picks, and so on its environment.
     """
     zeros: dict[str, NDArray[Any]] = {}
-    for label, parameter in zip(signature.labels, signature.parameters, strict=True):
+    for label, parameter in signature.by_label.items():
         type_ = parameter.type
         if parameter.use and values[label] is None and isinstance(type_, PointerType) and type_.const:
             (size,) = numbers_of(parameter.extents, values)

@@ -36,7 +36,7 @@ from kernyard.verdicts.comparison import kind_of, members
 from kernyard.verdicts.fitting import Size, pair_parameters
 from kernyard.verdicts.judge import ADDRESS, Case, out_arrays
 from kernyard.verdicts.poison import poison
-from kernyard.verdicts.uses import masks_of, uses_of
+from kernyard.verdicts.uses import masks_of
 
 _UNSAFE = re.compile(rb'[^ -~]|["\\?]')
 
@@ -213,7 +213,7 @@ def launch_files(launch: StoredLaunch, own: Signature, export_number: int) -> di
         may_leave = unchanged.get(name, array.size) if is_out else 0
         file, mask = add(name, "expected", array), "NULL"
         if name in kept:
-            mask = add(name, "compared", kept[name] & (not uses_of(case.signature)[name].is_size))
+            mask = add(name, "compared", kept[name] & (not case.signature.uses[name].is_size))
         return f'{{"{_escaped(name)}", {file}, {mask}, {dtype}, {output.place}, {form}, {may_leave}}}'
 
     allocations = [f"{{{add(name, 'before', data)}, {data.size}}}" for name, data in layout.allocations]

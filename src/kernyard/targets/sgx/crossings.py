@@ -63,7 +63,7 @@ def _problems(signature: Signature, is_export: bool) -> Iterator[str]:
     yield from (f"its result {problem}" for problem in _value_problems(signature.result, leaves=is_export))
     sized = {rule.index: rule for rule in rules.pointer_rules(signature)}
     sources = _extent_sources(signature)
-    for index, (label, parameter) in enumerate(zip(signature.labels, signature.parameters, strict=True)):
+    for index, (label, parameter) in enumerate(signature.by_label.items()):
         type_, leaves = parameter.type, not is_export
         if isinstance(type_, PointerType):
             if isinstance(type_.to, Signature):
