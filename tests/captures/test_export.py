@@ -168,6 +168,21 @@ void fill(int n, KY_OUT pair p[n]) { while (n--) p[n].a = p[n].c = n + 1; }
 """
 
 
+def test_the_hooks_count_what_was_left_by_member_as_capture_does(project, hooked):
+    inner = "struct { short x[2], y; } in[3];"
+    text = PAIRS.replace("int a, b[2], c;", f"int a, b[2], c; {inner}").replace(
+        "= n +", "= p[n].in[1].x[0] = n +"
+    )
+    project.compile("libk.so", text, f"-I{ky.get_include()}")
+    main = "void fill(int, void *); int room[64]; int main(void) { fill(3, room); }"
+    project.run("cc", project.write("main.c", main), "./libk.so", "-o", "main")
+    hooked("capture", "-k", "fill", "-o", "hooked", program=["./main"], signature=project.write("k.h", text))
+    with ky.capture("own"):
+        ky.load(text.encode()).fill(3)
+    left = {"p": 0, "p.a": 0, "p.b": 6, "p.c": 0, "p.in.x": 15, "p.in.y": 9}
+    assert [ky.read_capture(name)[0].unchanged() for name in ("hooked", "own")] == [left, left]
+
+
 def test_a_member_may_be_left_only_if_the_original_leaves_it(tmp_path):
     (source := tmp_path / "fill.c").write_text(PAIRS)
     with ky.capture(tmp_path / "capture"):

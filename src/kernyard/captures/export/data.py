@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -11,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from kernyard.build.table import c_string
 from kernyard.captures.stored import StoredLaunch
 from kernyard.errors import CaptureError, shortened
 from kernyard.runtime.arguments import View
@@ -37,8 +37,6 @@ from kernyard.verdicts.fitting import Size, pair_parameters
 from kernyard.verdicts.judge import ADDRESS, Case, out_arrays
 from kernyard.verdicts.poison import poison
 from kernyard.verdicts.uses import masks_of
-
-_UNSAFE = re.compile(rb'[^ -~]|["\\?]')
 
 
 class _Place(NamedTuple):
@@ -178,11 +176,6 @@ def _parts(path: str, array: NDArray[Any], expected: NDArray[Any], place: _Place
             yield _Output(name, place.plus(address_of(part) - address_of(array)), wanted, part.strides)
 
 
-def _escaped(text: str) -> str:
-    """For a string of C or a comment, neither of which it can end."""
-    return os.fsdecode(_UNSAFE.sub(lambda found: b"\\%03o" % found[0][0], os.fsencode(text)))
-
-
 def _array(type_: str, name: str, rows: Sequence[str]) -> str:
     return "".join(
         [f"static const {type_} {name}[] = {{\n", *(f"    {row},\n" for row in rows or ["{0}"]), "};\n"]
@@ -214,16 +207,16 @@ def launch_files(launch: StoredLaunch, own: Signature, export_number: int) -> di
         file, mask = add(name, "expected", array), "NULL"
         if name in kept:
             mask = add(name, "compared", kept[name] & (not case.signature.uses[name].is_size))
-        return f'{{"{_escaped(name)}", {file}, {mask}, {dtype}, {output.place}, {form}, {may_leave}}}'
+        return f"{{{c_string(name)}, {file}, {mask}, {dtype}, {output.place}, {form}, {may_leave}}}"
 
     allocations = [f"{{{add(name, 'before', data)}, {data.size}}}" for name, data in layout.allocations]
     outputs = list(map(row, layout.outputs(case.expected or {})))
-    error = f'"{_escaped(launch.error.splitlines()[0])}"' if launch.error else "NULL"
+    error = c_string(launch.error.splitlines()[0] if launch.error else None)
     facts = f"{export_number}, {int(launch.options.get(FLOAT_MODE, 0))}, {error}"
     counts = f"{len(allocations)}, {len(layout.pointers)}, {len(outputs)}"
     described = [launch.label, launch.prototype, *(f"  {x} = {it}" for x, it in launch.input_outline.items())]
     lines = [
-        *(f"// {_escaped(shortened(line, 400))}" for line in described),
+        *(f"// {c_string(shortened(line, 400))[1:-1]}" for line in described),
         '#include "export/launch.h"\n',
         _array("ky_allocation", "allocations", allocations),
         _array("ky_pointer", "pointers", [f"{{{at}, {to}}}" for at, to in layout.pointers]),

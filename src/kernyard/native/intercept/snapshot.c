@@ -156,19 +156,48 @@ int ky_snapshot_start(ky_snapshot *snapshot) {
     return 1;
 }
 
+/* Follows a member in each struct that it meets, up to a NULL, and counts what is the same there. */
+static size_t count_same(const ky_type *type, const ky_member *const *route, const char *was, const char *now) {
+    if (type->kind == KY_STRUCT && *route)
+        return count_same((*route)->type, route + 1, was + (*route)->offset, now + (*route)->offset);
+    if (type->kind != KY_ITEMS) return (size_t)ky_is_same(was, now, type->size);
+    size_t count = 0, step = type->item->size;
+    int is_whole = !*route && type->item->kind != KY_ITEMS;
+    for (size_t i = 0; i < type->count; i++, was += step, now += step)
+        count += is_whole ? (size_t)ky_is_same(was, now, step) : count_same(type->item, route, was, now);
+    return count;
+}
+
+/* For the array itself, and then for each number within its structs. `type` is at the end of the route. */
+static void add_unchanged(ky_text *to, const ky_reach *block, const char *was, const ky_type *type,
+                          const ky_member **route, size_t depth) {
+    while (type->kind == KY_ITEMS) type = type->item;
+    route[depth] = NULL;
+    if (!depth || (type->kind == KY_NUMBER && !type->width)) {
+        ky_type all = {.kind = KY_ITEMS, .item = block->item, .count = block->size / block->item->size};
+        ky_text path = {0};
+        ky_text_format(&path, "%s", block->path);
+        for (size_t i = 0; i < depth; i++) ky_text_format(&path, ".%s", route[i]->name);
+        ky_text_key(to, ky_text_string(&path));
+        ky_text_format(to, "%zu", block->location ? count_same(&all, route, was, block->data) : 0);
+        ky_text_free(&path);
+    }
+    for (size_t i = 0; type->kind == KY_STRUCT && depth < MAX_DEPTH && i < type->count; i++) {
+        route[depth] = &type->members[i];
+        add_unchanged(to, block, was, type->members[i].type, route, depth + 1);
+    }
+}
+
 /* Replay then knows how many elements the kernel may leave unwritten. */
 static void count_unchanged(ky_snapshot *snapshot) {
     const char *earlier = snapshot->earlier.data;
+    const ky_member *route[MAX_DEPTH + 1];
     const ky_blocks *blocks = &snapshot->blocks;
     for (const ky_reach *block = blocks->all; !snapshot->earlier.failed && block < blocks->all + blocks->count;
          block++) {
         if (!block->is_array || !block->is_out) continue;
-        size_t count = 0, step = block->item->size;
-        for (size_t at = 0; block->location && at < block->size; at += step)
-            count += (size_t)ky_is_same(earlier + at, block->data + at, step);
+        add_unchanged(&snapshot->record.unchanged, block, earlier, block->item, route, 0);
         earlier += block->size;
-        ky_text_key(&snapshot->record.unchanged, block->path);
-        ky_text_format(&snapshot->record.unchanged, "%zu", count);
     }
 }
 
