@@ -128,9 +128,15 @@ static inline int64_t ky_extent_follow(const int64_t *program, const void *frame
     }
 }
 
+/* Its extent if that is a plain number, and else -1. */
+static inline int64_t ky_extent_constant(const int64_t *program) {
+    return program[0] == KY_OP_CONSTANT && program[2] == KY_OP_END ? program[1] : -1;
+}
+
 /* For a frame whose pointers are known to be good. */
 static inline int64_t ky_extent_evaluate(const int64_t *program, const void *frame) {
-    return ky_extent_follow(program, frame, NULL);
+    int64_t constant = ky_extent_constant(program);
+    return constant >= 0 ? constant : ky_extent_follow(program, frame, NULL);
 }
 
 #endif

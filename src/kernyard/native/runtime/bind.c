@@ -124,14 +124,15 @@ static IN_LINE int bind_array(ky_binding *binding, const ky_parameter *it, scope
     return lend(binding, it, in, PyArray_DATA(array), size, alignment, flags);
 }
 
-/* What bind_array comes to for the commonest argument of all: `float x[n]`, in this process. */
+/* What bind_array comes to for the commonest argument of all: `float x[n]` or `x[16]`, in this process. */
 static inline int bind_vector(const ky_parameter *it, PyArrayObject *array, char *frame) {
     uintptr_t address = (uintptr_t)PyArray_DATA(array);
     *(ky_slot *)(frame + it->offset) = address;
     return (PyObject *)PyArray_DESCR(array) == it->vector_dtype && PyArray_NDIM(array) == 1 &&
            PyArray_CHKFLAGS(array, NPY_ARRAY_C_CONTIGUOUS | it->permissions) &&
            !(address & (uintptr_t)(it->alignment - 1)) &&
-           (ky_slot)PyArray_DIM(array, 0) >= *(ky_slot *)(frame + it->dimensions->offset);
+           (it->vector_length > 0 ? PyArray_DIM(array, 0) == it->vector_length
+                                  : (ky_slot)PyArray_DIM(array, 0) >= *(ky_slot *)(frame + it->dimensions->offset));
 }
 
 static int bind_handle(ky_binding *binding, const ky_parameter *it, scope in, Handle *handle) {

@@ -1,5 +1,7 @@
 #include "plan.h"
 
+#include "../core/extent.h"
+
 /* Those of uint64_t stop at INT64_MAX; values.c takes the upper half apart. */
 static void set_limits(ky_parameter *it) {
     int is_signed = it->kind == KY_INT;
@@ -21,7 +23,9 @@ static int read_dimensions(ky_parameter *it, PyObject *dimensions) {
     it->layouts = NPY_ARRAY_C_CONTIGUOUS | (it->rank > 1 || it->has_twin ? 0 : NPY_ARRAY_F_CONTIGUOUS);
     if (it->is_fortran) it->layouts = NPY_ARRAY_F_CONTIGUOUS;
     it->permissions = it->flags & KY_WRITES ? NPY_ARRAY_WRITEABLE : 0;
-    if (it->rank == 1 && it->dimensions->parameter >= 0 && it->item_size && !it->is_exact) it->vector_dtype = it->dtype;
+    if (it->rank != 1 || !it->item_size) return 0;
+    if (it->dimensions->program) it->vector_length = ky_extent_constant(it->dimensions->program);
+    if (it->dimensions->parameter >= 0 ? !it->is_exact : it->vector_length > 0) it->vector_dtype = it->dtype;
     return 0;
 }
 

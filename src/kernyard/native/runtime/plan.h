@@ -25,7 +25,8 @@ typedef struct ky_parameter {
     Py_ssize_t offset, size; /* the offset is from the start of the frame or struct */
     int64_t least, greatest; /* of an integer */
     /* Of pointers: */
-    PyObject *vector_dtype;   /* `dtype`, if the only extent is a parameter and counts items; or NULL */
+    PyObject *vector_dtype;   /* `dtype`, if the only extent is a parameter or a number, and counts items; or NULL */
+    int64_t vector_length;    /* that number */
     int layouts, permissions; /* NumPy's flags: an array needs one of the first, and all of the second */
     int alignment, flags, rank;
     ky_dimension dimensions[KY_MAX_RANK];
