@@ -101,6 +101,7 @@ class SignatureReader:
         if not is_all_cxx:
             found = text.read(Wanted(self._plain, variables, statics), self._work)
             self.bodies |= text.bodies(self._plain, statics)
+            text.index.drop_trees()
         if language.reads_debug_information:
             self._add_cxx(compiled, text, found, own, variables if is_all_cxx else ())
         self._check(found, own, "its definition")

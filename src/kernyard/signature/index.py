@@ -176,6 +176,11 @@ class Index:
             with suppress(UnreadableError):
                 self.parse(chunk)
 
+    def drop_trees(self) -> None:
+        """Or the garbage collector would go through them for the rest of the build."""
+        self._parsed.clear()
+        self.prototypes.clear()
+
     def variables(self, wanted: Container[str]) -> Iterator[tuple[Any, Chunk]]:
         """Each declaration of a wanted variable that can be parsed."""
         for chunk in self._chunks:
