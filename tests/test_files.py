@@ -85,7 +85,9 @@ def test_build_refuses_a_header_and_writes_only_the_image_to_stdout(tmp_path):
 
 
 @pytest.mark.parametrize(("redirection", "status"), [(">&-", 0), (">&- 2>&- <&-", 0), (">/dev/full", 2)])
-def test_a_closed_or_full_stdout_gives_no_traceback(tmp_path, redirection, status):
+@pytest.mark.parametrize("unbuffered", ["", "1"])
+def test_a_closed_or_full_stdout_gives_no_traceback(tmp_path, monkeypatch, redirection, status, unbuffered):
+    monkeypatch.setenv("PYTHONUNBUFFERED", unbuffered)
     (tmp_path / "k.c").write_text("int f(void) { return 1; }")
     done = shell(f"{KERNYARD} run k.c {redirection}", tmp_path)
     assert done.returncode == status and b"Traceback" not in done.stderr and b"Exception" not in done.stderr

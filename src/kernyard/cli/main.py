@@ -125,6 +125,8 @@ def _for_typer(command: Callable[..., int]) -> Callable[..., None]:
         except (Error, OSError, MemoryError) as error:
             if os.environ.get("KERNYARD_TRACEBACK"):
                 raise
+            if isinstance(error, OSError):
+                sys.stdout.flush()  # if it was that which failed, `main` says so
             message = _explain(error)
             output.print_error(message)
             if given.get("as_json") and "program" not in given:

@@ -13,7 +13,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -43,7 +43,8 @@ class Capabilities:
     ranks: bool = True  # it has a real processor's speed, or counts instructions
 
 
-class Traits(NamedTuple):
+@dataclass(frozen=True)
+class Traits:
     """What is known of a kind of target before any is opened. Its provider has them as TRAITS."""
 
     in_this_process: bool = False  # a crash there ends the caller
@@ -51,7 +52,7 @@ class Traits(NamedTuple):
     is_this_machine: bool = False  # it runs this machine's own objects, and takes the images of all that do
     language: str = "c"  # of its kernels
     suffixes: tuple[str, ...] = ()  # of the files in that language, unless it is C
-    isolating: Mapping[str, object] = {}  # options that make it survive a crash
+    isolating: Mapping[str, object] = field(default_factory=dict)  # options that make it survive a crash
     place: str = ""  # where code in its language runs, for messages
     mark: bytes = b""  # a pattern that tells a source in its language which has no name
     work_sizes: tuple[str, ...] = ()  # the options of `connect` and of a launch that may be expressions

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from kernyard.errors import ArgumentError
 from kernyard.runtime.backend import Backend, Settings
 from kernyard.targets import cuda, sandbox
 from kernyard.targets.registry import Offer
 
-TRAITS = cuda.TRAITS._replace(isolating={}, timeout=60.0)
+TRAITS = replace(cuda.TRAITS, isolating={}, timeout=60.0)
 
 
 def open_backend(
