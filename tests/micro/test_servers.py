@@ -168,3 +168,13 @@ def test_gdb_needs_a_microcontroller(kernyard, tmp_path):
     assert "--gdb needs a microcontroller" in kernyard("run", source, "--gdb").err
     with pytest.raises(ky.ArgumentError, match="gdb is 70000"):
         ky.connect("cortex-m4", gdb=70000)
+
+
+@pytest.mark.parametrize("serving", [openocd_server, pyocd_server])
+def test_a_server_can_be_used_again_at_once(serving):
+    with serving() as (spec, _):
+        for _ in range(20):
+            with pytest.raises(ky.TargetError, match="refused the command"):
+                ky.connect(spec, commands=["rest halt"])
+        for _ in range(2):
+            ky.connect(spec, commands=["reset halt"], address=0x20001000, stack=1024).close()

@@ -133,7 +133,7 @@ class GdbDevice(DebuggedDevice):
                 self.monitor(command)
             self._identify()
         except BaseException:
-            self._link.close()
+            self._link.hang_up()
             raise
 
     def _negotiate(self) -> None:
@@ -382,4 +382,4 @@ class GdbDevice(DebuggedDevice):
             if self._link.is_open:
                 self._delete_all()
         finally:
-            self._link.close()
+            self._link.hang_up()

@@ -10,6 +10,7 @@ from contextlib import suppress
 from kernyard.errors import TargetError
 
 REPLY_SECONDS = 10.0
+_HANG_UP_SECONDS = 1.0
 _LARGEST_PACKET = 1 << 20
 _GLANCE_SECONDS = 0.001
 _ATTEMPTS = 3
@@ -43,6 +44,17 @@ class Connection:
     def close(self) -> None:
         self.is_open = False
         self._channel.close()
+
+    def hang_up(self) -> None:
+        """Waits a moment for the server to close too. Until then, OpenOCD turns the next client away."""
+        deadline = time.monotonic() + _HANG_UP_SECONDS
+        try:
+            with suppress(OSError, TargetError):  # which is how its closing shows
+                self._channel.shutdown(socket.SHUT_WR)
+                while self._read_more(deadline):
+                    self._received = b""
+        finally:
+            self.close()
 
     def fail(self, problem: str) -> TargetError:
         self.close()
