@@ -145,9 +145,7 @@ def as_installed(work: Path) -> Path:
 def in_new_process(packages: Path, statement: str, setup: str = "pass", **variables: str) -> Sampler:
     """It has been run once."""
     program = f"import time; {setup}; t = time.perf_counter(); {statement}; print(time.perf_counter() - t)"
-    command, environment = (
-        [sys.executable, "-c", program],
-        {**os.environ, "PYTHONPATH": str(packages), **variables},
-    )
+    command = [sys.executable, "-c", program]
+    environment = {**os.environ, "PYTHONPATH": str(packages), **variables}
     subprocess.check_output(command, env=environment)
     return lambda: float(subprocess.check_output(command, env=environment))

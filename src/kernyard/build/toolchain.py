@@ -59,10 +59,10 @@ def processor_for(flags: Sequence[str]) -> str:
 
 def in_parallel(make: Callable[[_Item], _Made], items: Sequence[_Item]) -> list[_Made]:
     """For work that waits for a compiler."""
-    from concurrent.futures import ThreadPoolExecutor  # not needed to load from the cache
-
     if len(items) == 1:
         return [make(items[0])]
+    from concurrent.futures import ThreadPoolExecutor  # not needed to load from the cache
+
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
         return list(pool.map(make, items))
 

@@ -32,8 +32,6 @@ from kernyard.runtime.arguments import Arguments, Pixels
 from kernyard.runtime.handles import bytes_of
 from kernyard.runtime.scalars import dtype_of
 from kernyard.runtime.walking import is_within, leaves
-from kernyard.signature import extent as extents
-from kernyard.signature.extent import Extent
 from kernyard.signature.formulas import names_in
 from kernyard.signature.model import PointerType, Scalar, Signature
 from kernyard.verdicts.comparison import is_float, members
@@ -198,7 +196,7 @@ class _Draw:
             type_, is_ranged = parameter.type, label in self._inputs.ranges
             if label in known or not isinstance(type_, Scalar) or (dtype := dtype_of(type_)) is None:
                 continue
-            if is_ranged and label in sizes_of(signature):
+            if is_ranged and label in signature.sizes:
                 raise ArgumentError(f"{label} is a size, so it has no range; give it a value, or sweep it")
             number = np.zeros((), dtype)
             if is_ranged or (may_be_unranged and not type_.is_integer and not has_arrays):
@@ -282,7 +280,7 @@ class _Draw:
         changed = self._numbers(returned.keys(), may_be_unranged=False) | returned
         arrays = {label: x for label, x in changed.items() if isinstance(x, np.ndarray)}
         was = captured.resolved()
-        if any(label in sizes_of(signature) and x != was[label] for label, x in changed.items()) or not all(
+        if any(label in signature.sizes and x != was[label] for label, x in changed.items()) or not all(
             isinstance(was[label], np.ndarray) and x.size == was[label].size for label, x in arrays.items()
         ):
             return self.fresh(merged(self._kept(was), changed), captured.options)
@@ -318,11 +316,6 @@ class _Draw:
             elif not parameter.extents or None in parameter.extents:
                 kept[label] = Generated("zeros" if parameter.out else "random", value.shape)
         return kept
-
-
-def sizes_of(signature: Signature) -> set[Extent]:
-    """What the extents of its parameters read."""
-    return {x for each in signature.parameters for extent in each.extents for x in extents.references(extent)}
 
 
 def digest(values: Any) -> str:

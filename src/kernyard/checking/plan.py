@@ -83,9 +83,9 @@ def prepare(
         signature, seed, options.ranges, options.drawing, formulas, _macros(formulas, candidates)
     )
     made: CaseMaker
-    if reference.launches:
+    if launches := reference.labelled_launches:
         made = CapturedCases(inputs, tolerance, setup.for_reference, executor, bundle, None)
-        made.make(reference.labelled_launches)
+        made.make(launches)
     else:
         made = DrawnCases(inputs, tolerance, setup.for_reference, executor, bundle, reference.function)
         made.make(swept_sizes(signature, options.arguments, options.sweep))
@@ -104,7 +104,7 @@ def prepare(
     job = Job(setup, signature, made.cases, timed, made.warm_up, tolerance, timeout, notes, options.rounds)
     settings = replace(setup, target=setup.spec), signature.text, tolerance, given, options.ranges
     key = cache.key(settings, made.fingerprint, bundle and bundle.digest, _STRICTNESS, cache.own_version())
-    failures = Failures(folder, job, reference.labelled_launches, bundle, executor)
+    failures = Failures(folder, job, launches, bundle, executor)
     return Prepared(job, key, None if setup.elsewhere else made.code, capabilities, failures)
 
 

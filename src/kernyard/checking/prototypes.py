@@ -10,7 +10,6 @@ from kernyard.checking.candidates import Candidate, pack
 from kernyard.checking.dispatch import dispatch
 from kernyard.checking.examine import CANDIDATES_FAULT, describe, verdict_of_fault
 from kernyard.checking.faults import verdict_of_lost
-from kernyard.checking.inputs import sizes_of
 from kernyard.checking.target import Setup
 from kernyard.errors import ArgumentError, LoadError
 from kernyard.intercept.declared import read_signatures
@@ -99,7 +98,7 @@ def _spans_its_sizes(signature: Signature) -> bool:
     integers = {label for label, x in pairs if isinstance(x.type, Scalar) and x.type.is_integer}
     if not any(isinstance(each.type, PointerType) and each.extents for each in signature.parameters):
         return True  # the user then says how long each array is
-    return all(map(_only_grows, read)) and integers <= sizes_of(signature)
+    return all(map(_only_grows, read)) and integers <= signature.sizes
 
 
 def _only_grows(extent: Extent | None) -> bool:

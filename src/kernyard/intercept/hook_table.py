@@ -13,7 +13,6 @@ from kernyard.captures.values import MAX_RANK, encode_dtype
 from kernyard.intercept import registers
 from kernyard.intercept.sizes import size_programs
 from kernyard.runtime.scalars import dtype_of
-from kernyard.signature import extent as extents
 from kernyard.signature import rules
 from kernyard.signature.blas.routines import BlasEntry
 from kernyard.signature.extent import Extent
@@ -61,13 +60,12 @@ def _spelling(type_: Type) -> str | None:
 
 def shapes_of(signature: Signature) -> list[tuple[Extent | None, ...]]:
     """Each parameter's extents, with those that go without saying: one KY_OUT value, and `*n`."""
-    followed = {r for p in signature.parameters for extent in p.extents for r in extents.references(extent)}
     return [
         (1,)
         if not p.extents
         and isinstance(p.type, PointerType)
         and isinstance(p.type.to, Scalar)
-        and (p.out or ("*", p.name) in followed)
+        and (p.out or ("*", p.name) in signature.sizes)
         else p.extents
         for p in signature.parameters
     ]

@@ -50,7 +50,7 @@ def run_import(
     labels, by_rule = signature.labels, {rule.index for rule in rules}
     values = {
         label: None if i in by_rule else reader.decode(parameter.type, frame, signature.slots[i] * SLOT_BYTES)
-        for i, (label, parameter) in enumerate(zip(labels, signature.parameters, strict=True))
+        for i, (label, parameter) in enumerate(signature.by_label.items())
     }
     encoded: list[tuple[str, Type, Bytes, Any]] = []  # dicts and lists, with what they were at first
     # Those with extents come last, since extents may read the others.

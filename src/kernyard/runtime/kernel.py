@@ -133,8 +133,8 @@ class Kernel(_native.Caller, CopiedAsItself):
     def _by_keyword(self) -> Any:
         from kernyard.runtime.schemas import Schema
 
-        pairs = zip(self._signature.parameters, self._signature.labels, strict=True)
-        signature = replace(self._signature, parameters=tuple(replace(p, name=label) for p, label in pairs))
+        pairs = self._signature.by_label.items()
+        signature = replace(self._signature, parameters=tuple(replace(p, name=label) for label, p in pairs))
         return Schema(Kernel(self._module, self._loaded, signature, self._options), signature)
 
     @untraced

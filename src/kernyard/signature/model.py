@@ -8,7 +8,7 @@ from functools import cached_property
 from itertools import pairwise
 from typing import Literal, NamedTuple, TypeAlias
 
-from kernyard.signature.extent import Extent
+from kernyard.signature.extent import Extent, references
 
 SLOT_BYTES = 8
 MAX_PARAMETERS = 127  # what the C standard promises, and KY_MAX_PARAMETERS in abi.h
@@ -206,6 +206,11 @@ class Signature:
     @cached_property
     def by_label(self) -> dict[str, Parameter]:
         return dict(zip(self.labels, self.parameters, strict=True))
+
+    @cached_property
+    def sizes(self) -> frozenset[Extent]:
+        """What the extents of its parameters read."""
+        return frozenset(x for each in self.parameters for extent in each.extents for x in references(extent))
 
     @cached_property
     def uses(self) -> dict[str, Use]:

@@ -132,7 +132,6 @@ def declared_entry(signature: Signature, described: Entry | None) -> Entry:
         return Entry(signature)
     own = described.arguments if described else ()
     own_names = {described.signature.parameters[index].name for index, _ in own} if described else set()
-    sizes = {r for p in signature.parameters for extent in p.extents for r in extents.references(extent)}
     arguments: list[tuple[int, Tensor | None]] = []
     for index, parameter in enumerate(signature.parameters):
         tensor = _tensor_of(parameter)
@@ -142,7 +141,7 @@ def declared_entry(signature: Signature, described: Entry | None) -> Entry:
                 "extents, an integer, a float, a double or a void *"
             )
             return Entry(rules.unbindable(signature.name, problem, signature.text))
-        if parameter.name not in sizes or parameter.name in own_names:
+        if parameter.name not in signature.sizes or parameter.name in own_names:
             arguments.append((index, tensor))
     if not isinstance(signature.result, Void) and not _is_passable(signature.result):
         problem = "TVM cannot return its result; declare an integer, a float, a double or void"

@@ -92,9 +92,7 @@ def _pair_views(original: Signature, replacement: Signature) -> list[int | Size]
     """A span has its length with it, so either may lack the sizes that the other declares."""
 
     def declared(signature: Signature, other: Signature | None) -> list[int]:
-        shapes = (extent for each in signature.parameters for extent in each.extents)
-        sizes = {each for extent in shapes for each in extents.references(extent)}
-        own = sizes.difference(other.labels) if other else set()
+        own = signature.sizes.difference(other.labels) if other else frozenset()
         return [
             i
             for i, each in enumerate(signature.parameters)
